@@ -1,39 +1,24 @@
-"""The book's figure style, and pictures that carry alt text."""
+"""The book's figure style, and two plots that show every seed."""
 
-import base64
-import html
-import io
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import cycle
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
-
-from utils.files import replacing
 
 # Okabe and Ito's color-blind-safe palette, with its pale yellow last.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#F0E442"]
+BLUE, RED, GREEN, PINK, ORANGE, _, GRAY, _ = PALETTE
 # Labels that keep one color through the book.
-FIXED_COLORS = {
-    label: PALETTE[index]
-    for index, labels in enumerate(
-        [
-            ["PPO", "one-step Q"],
-            ["A3C", "DDPG", "REINFORCE"],
-            ["A2C", "SAC", "REINFORCE, baseline"],
-            ["one-step Sarsa", "TD3"],
-            ["n-step Q", "SAC with V", "REINFORCE, reward-to-go"],
-            [],
-            ["DQN"],
-        ]
-    )
-    for label in labels
-}
-DPI = 130
+FIXED_COLORS = {"PPO": BLUE, "one-step Q": BLUE, "A3C": RED, "DDPG": RED, "REINFORCE": RED, "DQN": GRAY}
+FIXED_COLORS |= {"A2C": GREEN, "SAC": GREEN, "REINFORCE, baseline": GREEN, "one-step Sarsa": PINK, "TD3": PINK}
+FIXED_COLORS |= {"n-step Q": ORANGE, "SAC with V": ORANGE, "REINFORCE, reward-to-go": ORANGE}
+
+
+def plain(text: object) -> str:
+    """`text` as Matplotlib must get it to draw it as it is. Left alone, two dollar signs would enclose math."""
+    return str(text).replace("$", r"\$")
 
 
 def colors_for(labels: Sequence[str]) -> list[str]:
@@ -45,15 +30,15 @@ def colors_for(labels: Sequence[str]) -> list[str]:
 
 def in_thousands(number: float, _position: float) -> str:
     """A tick label for an axis of steps."""
-    return f"{number / 1000:g}k" if number >= 1000 else f"{number:g}"
+    return f"{number / 1e6:g}M" if number >= 1e6 else f"{number / 1000:g}k" if number >= 1000 else f"{number:g}"
 
 
 def figure(columns: int = 1, rows: int = 1, *, height: float = 3.1, **options: Any) -> Any:
     """Axes in the book's style: one, or a flat array of them. `height` is a row's, in inches."""
     from matplotlib import pyplot as plt  # Slow to import, and not needed to train.
 
+    size = (5.6 if columns == 1 else 8.0, height * rows)
     with plt.rc_context({"font.size": 9, "axes.spines.top": False, "axes.spines.right": False}):
-        size = (5.6 if columns == 1 else 8.0, height * rows)
         _, grid = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False, **options)
     for ax in grid.flat:
         ax.set_prop_cycle(color=PALETTE)
@@ -85,10 +70,9 @@ def dot_plot(
         least, median, most = np.percentile(numbers, [0, 50, 100]).clip(low, high)
         ax.fill_between([least, most], row - 0.25, row + 0.25, color=color, alpha=0.15, linewidth=0)
         ax.vlines(median, row - 0.35, row + 0.35, color="black", linewidth=1.2, zorder=3, clip_on=False)
-    ax.set_yticks(range(len(values)), list(values), parse_math=False)
-    ax.set(title=title, xlabel=f"{xlabel}\n(dots: seeds; bar: median)", ylim=(len(values) - 0.5, -0.5))
-    if xlim:
-        ax.set_xlim(xlim)
+    ax.set_yticks(range(len(values)), [plain(name) for name in values])
+    ax.set(title=plain(title), xlabel=f"{plain(xlabel)}\n(dots: seeds; bar: median)", ylim=(len(values) - 0.5, -0.5))
+    ax.set_xlim(xlim, auto=not xlim)
     return ax
 
 
@@ -104,50 +88,12 @@ def panel_plot(
 
     A curve is what `Sweep.curves` returns: steps (bins,) and values (seeds, bins). `title` is the whole figure's.
     """
-    from matplotlib.ticker import EngFormatter
-
-    shades = cycle(colors or colors_for(list(curves)))
-    for ax, (name, (steps, values)) in zip(axes, curves.items(), strict=True):
-        color = next(shades)
+    shades = islice(cycle(colors or colors_for(list(curves))), len(curves))
+    for ax, color, (name, (steps, values)) in zip(axes, shades, curves.items(), strict=True):
         ax.plot(steps, values.T, color=color, linewidth=0.7, alpha=0.5)
         ax.plot(steps, values.mean(0), color=color, linewidth=2.2)
-        ax.set_title(name, parse_math=False)
-        ax.set_ylabel(ylabel)
-        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+        ax.set(title=plain(name), ylabel=plain(ylabel))
+        ax.xaxis.set_major_formatter(in_thousands)
         ax.label_outer()
-    ax.figure.suptitle(title, size=10)
+    ax.figure.suptitle(plain(title), size=10)
     ax.figure.supxlabel(f"environment steps (thin lines: {len(values)} seeds; thick: their mean)", size=9)
-
-
-@dataclass
-class Picture:
-    """An image that a notebook displays inline."""
-
-    data: bytes = field(repr=False)
-    kind: str
-    alt: str
-    width: int
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        with replacing(path) as draft:
-            draft.write_bytes(self.data)
-
-    def _repr_html_(self) -> str:
-        source = f"data:image/{self.kind};base64,{base64.b64encode(self.data).decode()}"
-        return f'<img alt="{html.escape(self.alt)}" width="{self.width}" style="max-width:100%" src="{source}">'
-
-
-def show(alt: str) -> Picture:
-    """Closes the current figure and returns it as a picture, described by `alt` for those who cannot see it."""
-    from matplotlib import pyplot as plt
-
-    current, full, small = plt.gcf(), io.BytesIO(), io.BytesIO()
-    with plt.rc_context({"font.size": 9}):
-        for ax in current.axes:
-            ax.title.set_fontsize(10)
-        current.savefig(full, format="png", dpi=DPI, facecolor="white")
-    plt.close(current)
-    # A palette keeps stored notebooks small. Without the one round of k-means, it shifts the hues of pale bands.
-    image = Image.open(full).convert("RGB")
-    image.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=image.width * image.height).save(small, "png", optimize=True)
-    return Picture(small.getvalue(), "png", alt, round(95 * current.get_figwidth()))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from utils.plots import PALETTE, figure, in_thousands
+from utils.plots.figures import PALETTE, figure, in_thousands, plain
 
 Curve = tuple[np.ndarray, np.ndarray]
 
@@ -15,8 +15,7 @@ SHARED_PANELS = {
     "return": {"return": "training", "evaluation": "greedy"},
     "Q against return": {"predicted_return": "predicted", "discounted_return": "received"},
 }
-LINE_POINTS = 25
-MAX_DOTS = 1000
+LINE_POINTS, MAX_DOTS = 25, 1000
 
 
 def draw_panels(curves: Mapping[str, Curve], names: Sequence[str], title: str) -> np.ndarray:
@@ -34,16 +33,14 @@ def draw_panels(curves: Mapping[str, Curve], names: Sequence[str], title: str) -
                 _draw(ax, *curves[name], color, label)
         if len(labels.keys() & curves.keys()) > 1:
             ax.legend(fontsize=7)
-        ax.set_title(heading, fontsize=10, parse_math=False)
-        ax.set(xlabel="environment steps", xlim=(0, last_step))
+        ax.set(title=plain(heading), xlabel="environment steps", xlim=(0, last_step))
         ax.xaxis.set_major_formatter(in_thousands)
     for ax in axes[len(panels) :]:
         ax.remove()
     if title and len(panels) == 1:
-        axes[0].set_ylabel(axes[0].get_title(), parse_math=False)
-        axes[0].set_title(title, fontsize=10, parse_math=False)
+        axes[0].set(ylabel=axes[0].get_title(), title=plain(title))
     elif title:
-        axes[0].figure.suptitle(title, fontsize=10, parse_math=False)
+        axes[0].figure.suptitle(plain(title), fontsize=10)
     return axes[: len(panels)]
 
 
