@@ -2,11 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 INSTALL := $(BIN)/pip install --quiet -r requirements.txt
+LOWEST ?= _build/lowest-env
 NOTEBOOKS := $(wildcard book/*.ipynb book/appendix/*.ipynb)
 # Kernels and nbqa start programs by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: book test check test-notebooks test-site test-slow run lab edit sync bench results
+.PHONY: book test check test-notebooks test-site test-slow test-lowest run lab edit sync bench results
 .NOTPARALLEL:
 
 book: $(READY)
@@ -26,10 +27,13 @@ test-notebooks: $(READY)
 	$(BIN)/pytest -q --nbval-lax --nbval-current-env $(NOTEBOOKS)
 
 test-site: book
-	$(BIN)/pytest -q tests/test_site.py
+	$(BIN)/pytest -q tests/book/test_site.py
 
 test-slow: book
 	$(BIN)/pytest -q -m slow
+
+test-lowest: $(LOWEST)/installed
+	PATH="$(abspath $(LOWEST))/bin:$$PATH" pytest -q -m "not slow"
 
 run: $(READY)
 	$(BIN)/python tools/notebooks.py run $(CHAPTER) $(if $(SEED),--seed $(SEED))
@@ -51,4 +55,11 @@ results: $(READY)
 $(READY): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(INSTALL) -e ".[book,dev]"
+	touch $@
+
+# Each of the package's dependencies is held at the lowest version that pyproject.toml accepts.
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	sed -nE '/^dependencies/,/^]/ s/^ +"([a-z-]+)[^>]*>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/pip install --quiet --no-compile -c $(LOWEST)/lowest.txt -e ".[book,dev]"
 	touch $@
