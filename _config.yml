@@ -12,12 +12,14 @@ parse:
 
 sphinx:
   local_extensions:
+    alt_text: book/_ext
     api_fields: book/_ext
     colab_copies: book/_ext
   recursive_update: true
   config:
     # In place of Jupyter Book's own list, whose sphinx_thebe raises a script error on every page.
     extensions:
+      - alt_text
       - api_fields
       - jupyter_book
       - myst_nb
@@ -32,6 +34,7 @@ sphinx:
     html_theme_options:
       navbar_persistent: []  # the sidebar has a search box already
       use_download_button: false  # it would hand out a notebook that does not run alone
+    html_scaled_image_link: false
     html_static_path: [book/_static]
     html_css_files: [book.css]
     myst_heading_anchors: 3

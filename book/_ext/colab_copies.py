@@ -52,7 +52,8 @@ def definitions(chapter: Path) -> bytes:
 
 
 def archive(book: Path, with_data: bool) -> str:
-    files = {f"utils/{path.name}": path.read_bytes() for path in PACKAGE.glob("*.py")}
+    modules = [path for path in PACKAGE.rglob("*.py") if not path.is_relative_to(PACKAGE / "shipped")]
+    files = {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in modules}
     files |= {f"book/{path.name}": definitions(path) for path in book.glob(CHAPTERS)}
     if with_data:
         data = [path for path in (book / "appendix" / "data").rglob("[!.]*") if path.is_file()]

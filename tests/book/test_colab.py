@@ -21,6 +21,8 @@ import colab_copies
 import colab_setup
 from tools.notebooks import BOOK, ROOT, code_cells, notebooks
 
+COLAB_PYTHON, COLAB_PACKAGES = "3.13", {"torch": "2.11.0", "gymnasium": "1.3.0"}
+
 each_notebook = pytest.mark.parametrize("path", notebooks(), ids=lambda path: path.stem)
 
 WITH_WORKERS = """
@@ -122,6 +124,7 @@ def test_the_setup_brings_the_data_replaces_another_utils_and_can_run_twice(tmp_
     check = """
 import importlib.util, pathlib
 package = pathlib.Path(importlib.util.find_spec("utils").origin).parent
+assert (package / "plots" / "figures.py").exists()
 print((package.parent / "book/appendix/data/runs/scores.json").read_text(), sum("helpers-" in p for p in sys.path))
 """
     with mock.patch.dict(os.environ, TMPDIR=str(tmp_path)):
@@ -131,13 +134,14 @@ print((package.parent / "book/appendix/data/runs/scores.json").read_text(), sum(
 
 @pytest.fixture(scope="session")
 def colab_python():
-    """Python 3.12 with four packages and their dependencies. It is made once, and no test changes it."""
+    """Colab's Python, torch and Gymnasium, with Matplotlib and a kernel. It is made once, and no test changes it."""
     prefix = Path(os.environ.get("COLAB_ENV", ROOT / "_build" / "colab-env"))
     python = prefix / ("python.exe" if os.name == "nt" else "bin/python")
     if not python.exists():
-        packages = ["python=3.12", "pip", "pytorch-cpu", "numpy", "matplotlib-base", "ipykernel"]
-        create = ["create", "--yes", "--prefix", prefix, "--override-channels", "--channel", "conda-forge", *packages]
-        subprocess.run(["micromamba", *create], check=True)
+        create = ["create", "--yes", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"]
+        subprocess.run(["micromamba", *create, f"python={COLAB_PYTHON}", "pip"], check=True)
+    pinned = [f"{name}=={version}" for name, version in COLAB_PACKAGES.items()]
+    subprocess.run([python, "-m", "pip", "install", "--no-compile", *pinned, "matplotlib", "ipykernel"], check=True)
     return python
 
 
@@ -156,9 +160,9 @@ def run_all(colab_python, tmp_path):
         kernel_spec = KernelSpec(argv=[str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"])
 
     def run_all(copy):
-        versions = "[importlib.metadata.version(name) for name in ('torch', 'numpy', 'matplotlib')]"
+        versions = "[importlib.metadata.version(name) for name in ('torch', 'gymnasium', 'numpy', 'matplotlib')]"
         before = f"""import importlib.metadata, importlib.util, sys
-assert sys.version_info[:2] == (3, 12) and not any(map(importlib.util.find_spec, ["utils", "gymnasium"]))
+assert sys.version.startswith("{COLAB_PYTHON}.") and not importlib.util.find_spec("utils")
 versions_before = {versions}"""
         copy.cells = [new_code_cell(before), *copy.cells, new_code_cell(f"assert versions_before == {versions}")]
         client = NotebookClient(copy, kernel_manager_class=Manager)

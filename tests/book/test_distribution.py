@@ -123,8 +123,10 @@ def install(folder, *what):
 
 @pytest.mark.slow
 def test_the_wheel_carries_the_sources_and_nothing_else(wheel):
-    shipped = {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("utils/shipped/")}
-    assert shipped == {f"utils/shipped/{path.as_posix()}" for path in command.source_files()}
+    modules = {path.relative_to(ROOT).as_posix() for path in (ROOT / "utils").rglob("*.py")}
+    shipped = {f"utils/shipped/{path.as_posix()}" for path in command.source_files()}
+    carried = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    assert carried == modules | shipped | {"utils/py.typed"}
 
 
 @pytest.mark.slow

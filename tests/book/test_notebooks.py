@@ -45,7 +45,9 @@ def test_outputs_are_clean(path):
     outputs = [output for cell in tool.code_cells(read(path)) for output in cell.outputs]
     assert not [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"]
     assert not [output for output in outputs if "\r" in output.get("text", "")], "a progress bar is stored"
-    assert not [output for output in outputs if "image/png" in output.get("data", {})], "use show() for alt text"
+    images = [output for output in outputs if "image/png" in output.get("data", {})]
+    assert all(image.metadata.get("image/png", {}).get("alt") for image in images), "use show() for alt text"
+    assert not [output for output in outputs if "<img" in output.get("data", {}).get("text/html", "")], "an HTML image"
     assert path.stat().st_size < 2_000_000
 
 
@@ -56,6 +58,11 @@ def test_parameters_come_first_and_markup_renders_everywhere(path):
     assert first.metadata.tags == ["parameters"]
     assert re.match(r'SEED = 0\b.*\nDEVICE = "cpu"', first.source)
     assert not re.search(r"^(```|:::)\{", "\n".join(cell.source for cell in notebook.cells), re.MULTILINE)
+
+
+def test_no_page_uses_operatorname_which_github_refuses():
+    pages = [*tool.notebooks(), *tool.BOOK.rglob("*.md"), tool.ROOT / "README.md"]
+    assert [page.name for page in pages if rb"\operatorname" in page.read_bytes()] == [], r"write \mathrm"
 
 
 @each_notebook

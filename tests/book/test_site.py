@@ -29,6 +29,10 @@ CUT_OFF = """() => {
     .filter(each => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth && !scrolls(each))
     .map(each => each.outerHTML.slice(0, 200));
 }"""
+MEASURE_PICTURE = """img => [
+  img.alt, img.naturalWidth, img.getBoundingClientRect().width,
+  parseInt(img.getAttribute("width") ?? img.style.width) || 0
+]"""
 
 
 class QuietHandler(SimpleHTTPRequestHandler):
@@ -92,9 +96,7 @@ def test_a_page_renders_whole_on_a_phone_in_dark_mode(visit, source):
     assert page.locator("mjx-merror, mjx-mtext[style*='red']").evaluate_all("all => all.map(e => e.outerHTML)") == []
 
     for picture in page.locator("article img").all():
-        alt, loaded, shown, meant = picture.evaluate(
-            "img => [img.alt, img.naturalWidth, img.getBoundingClientRect().width, +img.getAttribute('width')]"
-        )
+        alt, loaded, shown, meant = picture.evaluate(MEASURE_PICTURE)
         assert alt and loaded
         assert shown >= 0.6 * meant, f"too small to read: {alt}"
 
@@ -102,6 +104,16 @@ def test_a_page_renders_whole_on_a_phone_in_dark_mode(visit, source):
     starts = page.locator("article div.math mjx-math").evaluate_all("all => all.map(e => e.getBoundingClientRect().x)")
     assert min(starts, default=0) >= 0, "an equation starts off the screen"
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+@pytest.mark.parametrize("source", notebooks(), ids=lambda path: path.stem)
+def test_each_picture_has_the_alt_text_and_width_that_its_notebook_stores(visit, source):
+    outputs = [output for cell in json.loads(source.read_bytes())["cells"] for output in cell.get("outputs", [])]
+    stored = [output["metadata"]["image/png"] for output in outputs if "image/png" in output.get("data", {})]
+    page = visit(built(source))
+    shown = [picture.evaluate(MEASURE_PICTURE) for picture in page.locator(".cell_output img").all()]
+    assert [{"alt": alt, "width": width} for alt, _, _, width in shown] == stored
+    assert page.locator(".jp-sr-only").count() == 0, "a screen reader would hear the alt text twice"
 
 
 def test_every_link_within_the_site_leads_somewhere():
