@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium.spaces import Box
 
-from utils.toy_envs import OneState
+from utils.diagnosis.toy_envs import OneState
 
 
 class Counter(OneState):

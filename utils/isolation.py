@@ -1,8 +1,8 @@
-"""Keeps a run's random numbers and thread count apart from its caller's."""
+"""Keeps the global state of a run, or of one environment, apart from everybody else's."""
 
+import pickle
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,39 +10,52 @@ import torch
 
 
 class Isolation:
-    """Inside `active()`, torch has one thread, and the global generators continue this object's own streams.
+    """Inside `with`, the global generators continue this object's own streams, and PyTorch has one thread and `dtype`.
 
-    NumPy's and Python's generators are included because environments often draw from them.
+    It swaps its state with the global one, so a `with` inside a `with` gives the caller's back for a while.
     """
 
-    def __init__(self, seed: int, device: str | torch.device = "cpu") -> None:
-        self._devices = list({torch.device("cpu"), torch.device(device)})
-        self._state: tuple[Any, ...] = (
-            random.Random(seed).getstate(),
-            np.random.RandomState(seed % 2**32).get_state(),
-            [torch.Generator(device).manual_seed(seed).get_state() for device in self._devices],
-            1,
-        )
+    def __init__(self, seed: int, device: str | torch.device = "cpu", dtype: torch.dtype = torch.float32) -> None:
+        # Each slot has a getter, a setter, and the state that is not in use.
+        self.slots: dict[str, list[Any]] = {
+            "python": [random.getstate, random.setstate, random.Random(seed).getstate()],
+            "numpy": [np.random.get_state, np.random.set_state, np.random.RandomState(seed % 2**32).get_state()],
+            "torch": [torch.get_rng_state, torch.set_rng_state, torch.Generator().manual_seed(seed).get_state()],
+            "dtype": [torch.get_default_dtype, torch.set_default_dtype, dtype],
+            "threads": [torch.get_num_threads, torch.set_num_threads, 1],
+        }
+        if (device := torch.device(device)).type != "cpu":
+            module, state = torch.get_device_module(device), torch.Generator(device).manual_seed(seed).get_state()
+            accessors = [partial(each, device=device) for each in (module.get_rng_state, module.set_rng_state)]
+            self.slots[device.type] = [*accessors, state]
+        self._first_states = {name: slot[2] for name, slot in self.slots.items()}
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        self._swap()
-        try:
-            yield
-        finally:
-            self._swap()
+    def __enter__(self, *_: object) -> None:
+        for slot in self.slots.values():
+            replaced = slot[0]()
+            slot[1](slot[2])
+            slot[2] = replaced
 
-    def _swap(self) -> None:
-        python_state, numpy_state, torch_states, threads = self._state
-        replaced = [_swap_torch_state(*pair) for pair in zip(self._devices, torch_states, strict=True)]
-        self._state = (random.getstate(), np.random.get_state(), replaced, torch.get_num_threads())
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        torch.set_num_threads(threads)
+    __exit__ = __enter__
 
+    def narrowed(self) -> "Isolation | None":
+        """Keeps only the generators that have been used, and a dtype other than float32, so that it swaps quickly."""
+        del self.slots["threads"]
+        for name, (_, _, state) in list(self.slots.items()):
+            first: Any = torch.float32 if name == "dtype" else self._first_states[name]
+            if state.equal(first) if isinstance(state, torch.Tensor) else pickle.dumps(state) == pickle.dumps(first):
+                del self.slots[name]
+        if "numpy" in self.slots:  # handing over the generator is far quicker than copying its state
+            np.random.RandomState(generator := np.random.MT19937()).set_state(self.slots["numpy"][2])
+            self.slots["numpy"] = [np.random.get_bit_generator, np.random.set_bit_generator, generator]  # type: ignore[attr-defined]
+        return self if self.slots else None
 
-def _swap_torch_state(device: torch.device, state: torch.Tensor) -> torch.Tensor:
-    module, where = (torch, []) if device.type == "cpu" else (torch.get_device_module(device), [device])
-    replaced = module.get_rng_state(*where)
-    module.set_rng_state(state, *where)
-    return replaced
+    def generators(self) -> dict[str, Any]:
+        """The states of the generators that are in use now."""
+        return {name: slot[0]() for name, slot in self.slots.items() if name not in ("dtype", "threads")}
+
+    def set_generators(self, states: dict[str, Any]) -> None:
+        """Reverses `generators`, also for states that were saved as tensors."""
+        states = states | {"numpy": (states["numpy"][0], np.asarray(states["numpy"][1]), *states["numpy"][2:])}
+        for name in states.keys() & self.slots.keys():
+            self.slots[name][1](states[name])

@@ -1,24 +1,49 @@
-"""Checks on what is passed to `train`, made before the first step."""
+"""The ranges that an algorithm can declare for its settings, and the check that is made before the first step."""
 
 import difflib
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Annotated, Any, NamedTuple, get_args
 
+import numpy as np
 import torch
 
-COUNTS = {"batch_size", "buffer_size", "epochs", "n_envs", "n_workers", "rollout_steps"}
-COUNTS |= {"actor_delay", "n_critics", "target_period"}
-FRACTIONS = {"gamma", "lam", "tau"}
+
+class Range(NamedTuple):
+    """Annotates a setting. `convert` turns an accepted value, such as 1e5 or a NumPy number, into the plain type."""
+
+    description: str
+    accepts: Callable[[Any], bool]
+    convert: Callable[[Any], Any] = float
+    kinds: Any = Real
+
+    def check(self, name: str, value: Any) -> Any:
+        if not (isinstance(value, self.kinds) and self.accepts(value)):
+            raise ValueError(f"`{name}` must be {self.description}, got {value!r}.")
+        return self.convert(value)
 
 
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    """Accepts 1e5 as well as 100_000."""
-    if not isinstance(value, Real) or not least <= float(value) < math.inf or value % 1:
-        raise ValueError(f"`{name}` must be a whole number, {least} or more, got {value!r}.")
-    return int(value)  # type: ignore[call-overload]
+COUNT = Range("a whole number, 1 or more", lambda x: 1 <= x < math.inf and not x % 1, int)
+WHOLE = Range("a whole number, 0 or more", lambda x: 0 <= x < math.inf and not x % 1, int)
+SWITCH = Range("True or False", lambda x: x in (0, 1), bool, Integral | np.bool_)
+WIDTHS = Range(
+    "a tuple of layer widths such as (64, 64) or (64,)",
+    lambda widths: all(isinstance(width, Integral) and int(width) > 0 for width in widths),
+    lambda widths: tuple(map(int, widths)),
+    tuple | list,
+)
+
+Count = Annotated[int, COUNT]
+Warmup = Annotated[int, WHOLE, "a default takes at most half of the run"]
+Widths = Annotated[tuple[int, ...], WIDTHS]
+Fraction = Annotated[float, Range("between 0 and 1", lambda x: 0 <= x <= 1)]
+Positive = Annotated[float, Range("a positive number", lambda x: 0 < x < math.inf)]
+Limit = Annotated[float, Range("a positive number, or math.inf for no limit", lambda x: x > 0)]
+NonNegative = Annotated[float, Range("0 or more", lambda x: 0 <= x < math.inf)]
+Number = Annotated[float, Range("a finite number", math.isfinite)]
 
 
 def check_device(name: str | torch.device) -> torch.device:
@@ -28,38 +53,36 @@ def check_device(name: str | torch.device) -> torch.device:
     return device
 
 
+def unbind(algorithm: Callable[..., Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The algorithm without the keywords that `functools.partial` has bound to it, and those keywords."""
+    if not isinstance(algorithm, partial):
+        return algorithm, {}
+    return partial(algorithm.func, *algorithm.args) if algorithm.args else algorithm.func, dict(algorithm.keywords)
+
+
+def parameters_of(algorithm: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """All but the first, which is the task."""
+    return dict(list(inspect.signature(algorithm).parameters.items())[1:])
+
+
 def check_settings(algorithm: Callable[..., Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings, those bound by `functools.partial` included, ready to pass to the algorithm."""
-    parameters = list(inspect.signature(algorithm).parameters.values())[1:]
-    names = [parameter.name for parameter in parameters]
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-    for name in settings:
-        if name not in names and not takes_any:
-            guess = "".join(f" Did you mean `{close}`?" for close in difflib.get_close_matches(name, names, n=1))
-            raise TypeError(f"The algorithm has no setting `{name}`.{guess} Its settings: {', '.join(names)}.")
-    settings = {**getattr(algorithm, "keywords", {}), **settings}
-    return {name: _checked(name, value) for name, value in settings.items()}
+    """The settings, each held to the range in its annotation, ready to pass to the algorithm."""
+    parameters, checked = parameters_of(algorithm), dict(settings)
+    for name, value in settings.items():
+        if name in parameters:
+            annotation = parameters[name].annotation
+            options = get_args(annotation) if type(None) in get_args(annotation) else [annotation]
+            ranges = [each for option in options for each in get_args(option) if isinstance(each, Range)]
+            ranges += [SWITCH] if annotation is bool else []
+            if ranges and not (value is None and type(None) in options):
+                checked[name] = ranges[0].check(name, value)
+        elif not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            guess = "".join(f" Did you mean `{close}`?" for close in difflib.get_close_matches(name, parameters, n=1))
+            raise TypeError(f"The algorithm has no setting `{name}`.{guess} Its settings: {', '.join(parameters)}.")
+    return checked
 
 
-def fitted_warmup(algorithm: Callable[..., Any], settings: Mapping[str, Any], steps: int) -> dict[str, int]:
-    """A shorter `warmup_steps`, if it was left at a default that would take more than half of the run."""
-    parameter = inspect.signature(algorithm).parameters.get("warmup_steps")
-    if parameter is None or "warmup_steps" in settings or not isinstance(parameter.default, int):
-        return {}
-    return {"warmup_steps": min(parameter.default, steps // 2)}
-
-
-def _checked(name: str, value: Any) -> Any:
-    if name in COUNTS and not (name == "rollout_steps" and value is None):
-        return whole_number(name, value)
-    if name == "warmup_steps":
-        return whole_number(name, value, least=0)
-    if name in FRACTIONS and not (isinstance(value, Real) and 0 <= float(value) <= 1):
-        raise ValueError(f"`{name}` must be between 0 and 1, got {value!r}.")
-    if name == "learning_rate" and not (isinstance(value, Real) and 0 < float(value) < math.inf):
-        raise ValueError(f"`learning_rate` must be a positive number, got {value!r}.")
-    if name == "hidden":
-        if not isinstance(value, tuple | list) or not all(isinstance(n, Integral) and int(n) > 0 for n in value):
-            raise ValueError(f"`hidden` must be a tuple of layer widths such as (64, 64) or (64,), got {value!r}.")
-        return tuple(map(int, value))
-    return value
+def fitted_warmups(algorithm: Callable[..., Any], steps: int) -> dict[str, int]:
+    """The default of each `Warmup` setting, cut to half of the run."""
+    warmups = [each for each in parameters_of(algorithm).values() if each.annotation == Warmup]
+    return {each.name: min(each.default, steps // 2) for each in warmups if each.default is not each.empty}

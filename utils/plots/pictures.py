@@ -1,10 +1,10 @@
 """Figures and animations as a notebook's outputs, with alt text."""
 
-import html
 import io
 import os
 from base64 import b64encode
 from dataclasses import dataclass, field
+from html import escape
 
 from PIL import Image, ImageSequence
 
@@ -33,12 +33,12 @@ class Picture:
         return png.getvalue(), {"alt": self.alt, "width": self.width}
 
     def _ipython_display_(self) -> None:
-        from IPython.display import display
+        from IPython.display import display, display_html
 
         png, meta = self._repr_png_()
         display({"image/png": b64encode(png).decode(), "text/plain": self.alt}, metadata={"image/png": meta}, raw=True)
         # JupyterLab ignores the alt text of an image output, so it follows in a form that only a screen reader sees.
-        display({"text/html": f'<span class="jp-sr-only" style="font-size:0">{html.escape(self.alt)}</span>'}, raw=True)
+        display_html(f'<span class="alt-text mathjax_ignore" style="font-size:0">{escape(self.alt)}</span>', raw=True)
 
 
 def show(alt: str) -> Picture:

@@ -1,0 +1,1 @@
+"""Tiny tasks with known answers, and the verdict on an algorithm."""

@@ -1,0 +1,1 @@
+"""What an algorithm sees: the task, its spaces, stepping, scaling and replay."""

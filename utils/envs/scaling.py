@@ -1,0 +1,105 @@
+"""Running statistics that bring observations and rewards to a size that networks learn well."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from utils.envs.observations import Observations
+
+LIMIT = 5.0
+
+
+class Moments:
+    """The mean and variance of each column of all the rows seen."""
+
+    def __init__(self, size: int) -> None:
+        self.count, self.mean, self.variance = 0, np.zeros(size), np.zeros(size)
+
+    def add(self, rows: np.ndarray) -> None:
+        if len(rows):
+            self.count += len(rows)
+            share, shift = len(rows) / self.count, rows.mean(0) - self.mean
+            self.mean = self.mean + share * shift
+            self.variance = (1 - share) * self.variance + share * rows.var(0) + share * (1 - share) * shift**2
+
+
+class Scales(NamedTuple):
+    """Standardizes each column. Past `limit`, values grow only logarithmically, so that rare ones stay apart."""
+
+    mean: np.ndarray
+    spread: np.ndarray
+    limit: float
+    clips: bool = False  # as the policies in files of format 1 were trained to
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        scaled = ((rows - self.mean) / self.spread).astype(np.float32, copy=False)
+        is_within = self.limit == math.inf or np.abs(scaled).max() <= self.limit
+        return scaled if is_within else self.limited(scaled, np.arcsinh)
+
+    def limited(self, scaled: Any, asinh: Callable[[Any], Any]) -> Any:
+        """For arrays and tensors alike."""
+        clipped = scaled.clip(-self.limit, self.limit)
+        return clipped if self.clips else clipped + self.limit * asinh((scaled - clipped) / self.limit)
+
+
+class Scaling:
+    """Standardizes observations, and divides rewards by the root mean square of their discounted running sum.
+
+    Rewards are not centered: a constant added to them would change whether ending an episode pays. Pictures are only
+    brought to [0, 1], which is all that happens when it is not `enabled`.
+    """
+
+    def __init__(self, layout: Observations) -> None:
+        self.enabled: bool | None = None  # until the first environments are made
+        self.settled = False  # while set, observations keep their present scales
+        self.borrowed = False  # in a worker, whose scales are set by the owner of the statistics, who takes its rows
+        brightest = [np.full(part.low.size, part.high.max() or 1) for part in layout.pictures]
+        spread = np.concatenate([*brightest, np.ones(layout.size - layout.pixels)], dtype=layout.dtype)
+        self.scales, self.reward_scale = Scales(np.zeros_like(spread), spread, math.inf), 1.0
+        self.columns = layout.numbers
+        self.observation_moments, self.return_moments = Moments(len(spread[self.columns])), Moments(1)
+        self._rows: list[np.ndarray] = []
+        self._sums: list[float] = []
+
+    def enable(self, normalize: bool) -> None:
+        if self.enabled not in (None, normalize):
+            raise ValueError(f"A policy has one scaling, and this run's was made with `normalize={self.enabled}`.")
+        self.enabled, self.scales = normalize, self.scales._replace(limit=LIMIT if normalize else math.inf)
+
+    def watch(self, numbers: np.ndarray, discounted_sums: list[float]) -> None:
+        """Takes in the `columns` of some observations."""
+        if self.enabled:
+            self._rows.append(numbers)
+            self._sums += discounted_sums
+            # An update costs more than a step, so it waits until the new rows could move the statistics.
+            if not self.borrowed and len(self._rows) * len(numbers) >= min(self.observation_moments.count / 16, 256):
+                self._refresh(*self.take_rows())
+
+    def take_rows(self) -> tuple[np.ndarray, list[float]]:
+        rows = np.concatenate(self._rows or [np.empty((0, 0))], dtype=np.float64), self._sums
+        self._rows, self._sums = [], []
+        return rows
+
+    def _refresh(self, rows: np.ndarray, sums: list[float]) -> None:
+        (moments := self.observation_moments).add(rows)
+        self.return_moments.add(np.array(sums))
+        if not self.settled:
+            mean, spread, deviation = self.scales.mean.copy(), self.scales.spread.copy(), np.sqrt(moments.variance)
+            # A feature that has never moved has only rounding error for a spread.
+            spread[self.columns] = np.where(deviation > 1e-12 * np.abs(moments.mean), deviation, 1.0)
+            mean[self.columns] = moments.mean
+            self.scales = self.scales._replace(mean=mean, spread=spread)
+        self.reward_scale = np.sqrt(self.return_moments.variance + self.return_moments.mean**2).item() or 1.0
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = [dict(vars(each)) for each in (self.observation_moments, self.return_moments)]
+        return {"enabled": self.enabled, "scales": self.scales, "reward_scale": self.reward_scale, "moments": moments}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        mean, spread, limit, _ = state["scales"]
+        self.enabled, self.reward_scale = state["enabled"], state["reward_scale"]
+        self.scales = Scales(np.asarray(mean), np.asarray(spread), limit)
+        for moments, saved in zip((self.observation_moments, self.return_moments), state["moments"], strict=True):
+            moments.count, moments.mean, moments.variance = saved["count"], *map(np.asarray, [*saved.values()][1:])

@@ -1,0 +1,1 @@
+"""A finished agent: acting, evaluating, saving and animating."""

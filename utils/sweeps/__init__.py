@@ -1,0 +1,1 @@
+"""Many runs: the jobs, the results and their folder."""

@@ -1,0 +1,1 @@
+"""One run: the driver, its curves, its checkpoints and compilation."""

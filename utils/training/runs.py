@@ -1,0 +1,193 @@
+"""Drives an algorithm: the step budget, progress, evaluation, saving and stopping."""
+
+import signal
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import nullcontext
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from utils.envs.task import Task
+from utils.isolation import Isolation
+from utils.policies.evaluation import evaluate
+from utils.policies.policy import Policy
+from utils.progress import progress_bar
+from utils.settings import COUNT
+from utils.training import signals
+from utils.training.checkpoints import Checkpoint, Restorer, checkpoint_of, is_finite
+from utils.training.checkups import Checkups, weights_of
+from utils.training.folder import RunFolder, read_checkpoint
+from utils.training.history import History
+from utils.training.report import Report, estimate
+
+MOST_IDLE_REPORTS = 10_000
+UNUSED = {
+    "network": "builds no network with `task.network` or `task.head`",
+    "encoder": "builds no network with `task.network` or `task.encoder`",
+    "compile": "marks no update with `@task.compile`. A captured update needs batches of one shape, which whole "
+    "episodes, and rollouts that stop at an episode's end, do not have",
+}
+
+
+class Run:
+    """A training run, made by `train`, which can go on from where it stopped. Leaving `with` closes it.
+
+    Its curves are in `history`, `task` is what the algorithm was given, and `interrupted` says whether Ctrl-C ended it.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        history: History,
+        reports: Iterator[Report],
+        isolation: Isolation,
+        restorer: Restorer | None,
+        policy: Policy | None,
+        folder: RunFolder | None,
+        progress: bool,
+        eval_every: int | None,
+        callback: Callable[["Run"], Any] | None,
+    ) -> None:
+        self.task, self.history, self.interrupted = task, history, False
+        self._reports, self._isolation, self._restorer, self._policy = reports, isolation, restorer, policy
+        self._folder, self._progress, self._eval_every, self._callback = folder, progress, eval_every, callback
+        self._checkups, self._idle_reports, self._ended_by = Checkups(task, history), 0, ""
+        self._report: Report | None = None
+
+    def __repr__(self) -> str:
+        return f"Run({self.steps:,} steps, latest return {self.history.latest_return():.4g})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def steps(self) -> int:
+        """The environment steps taken so far, over all copies of the environment."""
+        return self.task.steps_done
+
+    @property
+    def report(self) -> Report:
+        """What the algorithm last yielded. Its networks are the live ones, which further training changes."""
+        if self._report is None:
+            raise RuntimeError("The algorithm has made no report in this process, so there is no network to read.")
+        return self._report
+
+    @property
+    def policy(self) -> Policy:
+        """The policy as it was at the latest report, never the best one seen."""
+        self._policy = self._policy or Policy.snapshot(self.report.policy, self.task, self.report.sampler)
+        return self._policy
+
+    def value(self, observation: Any, action: Any = None, mask: Any = None) -> float:
+        """The algorithm's estimate of V(observation), or of Q(observation, action), in the environment's units."""
+        actions = self.task.actions
+        features = self.task.observations.read(observation, None if mask is None else actions.read_mask(mask))
+        return estimate(self.report, self.task, features, None if action is None else actions.from_env(action))
+
+    def plot(self, *names: str, title: str = "") -> np.ndarray:
+        """Draws all the run's curves, or those named, as small panels. Returns a flat array of Matplotlib axes."""
+        return self.history.plot(*names, title=title)
+
+    def checkpoint(self) -> Checkpoint:
+        """What `start_from` reads. Its tensors are the live ones."""
+        if self._report is None and self._folder:
+            return read_checkpoint(self._folder.path)
+        return checkpoint_of(self.task, self.history, self._isolation.generators())
+
+    def close(self) -> None:
+        """Closes the environments and ends their processes. The policy and the curves remain, but it cannot resume."""
+        self._ended_by = self._ended_by or "closed"
+        if isinstance(self._reports, Generator):
+            self._reports.close()
+        self.task.close()
+
+    def resume(self, steps: int | None = None) -> Self:
+        """Trains on, in place: for `steps` more, or else to the end of a budget that was cut short.
+
+        After a finished run, the step size decays anew over the added steps. An unfinished one keeps its schedule.
+        """
+        if self._ended_by:
+            raise RuntimeError(f"This run was {self._ended_by}. With `save_to`, `train(..., resume=True)` goes on.")
+        task, folder, is_finished = self.task, self._folder, self.steps >= self.task.budget
+        until = self.steps + COUNT.check("steps", steps) if steps is not None or is_finished else task.budget
+        task.start, task.budget = self.steps if is_finished else task.start, max(task.budget, until)
+        self.interrupted, stops = False, [signal.SIGINT, *([signal.SIGTERM] if folder else [])]
+        try:
+            with signals.deferred(*stops) as received, folder.writing() if folder else nullcontext(), self._isolation:
+                try:
+                    self._train(until, received)
+                finally:
+                    if self._report is not None:
+                        self._save()
+        except (Exception, KeyboardInterrupt) as error:
+            error.run, self.interrupted = self, isinstance(error, KeyboardInterrupt)  # type: ignore[union-attr]
+            going_on = "" if self._ended_by else " `run.resume()` goes on with it."
+            going_on += " So does the same call with `resume=True`." if folder and going_on else ""
+            if self._report is not None:
+                error.add_note(
+                    f"Training stopped at step {self.steps:,}. The run is this error's `.run`, which in a notebook is "
+                    f"`sys.last_value.run`.{going_on}"
+                )
+            if self._ended_by:
+                self.close()
+            raise
+        return self
+
+    def _train(self, until: int, signals_received: list[int]) -> None:
+        with progress_bar(self.steps, until, "step", self._progress) as bar, torch.enable_grad():
+            shown, stop = 0.0, False
+            while self.steps < until and not stop:
+                self._advance()
+                stop = self._call_back() or bool(signals_received)
+                if time.monotonic() > shown + 0.2 or self.steps >= until or stop:
+                    shown = time.monotonic()
+                    bar.set_postfix_str(f"return {self.history.latest_return():.4g}", refresh=False)
+                    bar.update(min(self.steps, until) - bar.n)
+        if self.steps >= self.task.budget:
+            self._checkups.conclude(self.report)
+
+    def _advance(self) -> None:
+        task, before, started = self.task, self.steps, time.perf_counter()
+        self._ended_by, self._policy = "stopped in the middle of an update", None
+        # New scales change the policy: too much for a skill taken over, and for the small steps late in a run.
+        task.scaling.settled = task.fraction_done >= 0.5 or task.inherited_steps > 0
+        if not isinstance(report := next(self._reports, None), Report):
+            raise TypeError(f"An algorithm must yield a Report for as long as it is asked to, got {report!r}.")
+        self._idle_reports = self._idle_reports + 1 if self.steps == before else 0
+        if self._idle_reports > MOST_IDLE_REPORTS:
+            raise RuntimeError("The algorithm keeps reporting without taking a step in `task.make_envs(...)`.")
+        if self._report is None:
+            self._check_set_up()
+        self._ended_by, self._report = "", report
+        self.history.record(report.metrics, time.perf_counter() - started)
+        if self.steps >= min(self._checkups.due, task.budget):
+            self._checkups.examine(report)
+        if self._eval_every and self.steps // self._eval_every > before // self._eval_every:
+            self.history.add({"evaluation": evaluate(self.policy, task.source).mean()})
+        if self._folder and self._folder.is_due():
+            self._save()
+
+    def _check_set_up(self) -> None:
+        """Nothing that was asked for may be passed over in silence."""
+        for name, given in (self.task.builders | {"compile": self.task.compiler}).items():
+            if given and name not in self.task.used:
+                raise ValueError(f"`{name}` cannot be used, because this algorithm {UNUSED[name]}.")
+        if self._restorer:
+            self._restorer.finish(self.task)
+
+    def _call_back(self) -> bool:
+        if self._callback is None:
+            return False
+        with self._isolation:  # back to the caller's random numbers, so that a callback cannot change the training
+            answer = self._callback(self)
+        return answer is True or answer is np.True_
+
+    def _save(self) -> None:
+        if self._folder:
+            is_sound = is_finite(self.task) and weights_of(self.report.policy).isfinite().all()
+            self._folder.save(self.history, (self.policy, self.checkpoint()) if is_sound else None)
