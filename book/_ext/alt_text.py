@@ -10,7 +10,7 @@ from typing import Any
 from docutils import nodes
 from sphinx.application import Sphinx
 
-DESCRIPTION = re.compile(r'<span class="jp-sr-only"[^>]*>(.*)</span>', re.DOTALL)
+DESCRIPTION = re.compile(r'<span class="alt-text [^>]*>(.*)</span>', re.DOTALL)
 
 
 def describe_images(app: Sphinx, doctree: nodes.document) -> None:

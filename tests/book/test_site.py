@@ -113,7 +113,7 @@ def test_each_picture_has_the_alt_text_and_width_that_its_notebook_stores(visit,
     page = visit(built(source))
     shown = [picture.evaluate(MEASURE_PICTURE) for picture in page.locator(".cell_output img").all()]
     assert [{"alt": alt, "width": width} for alt, _, _, width in shown] == stored
-    assert page.locator(".jp-sr-only").count() == 0, "a screen reader would hear the alt text twice"
+    assert page.locator(".alt-text").count() == 0, "a screen reader would hear the alt text twice"
 
 
 def test_every_link_within_the_site_leads_somewhere():

@@ -73,9 +73,10 @@ def test_text_is_drawn_as_it_was_written(plot, places, text):
 
 
 def outputs_of(picture):
-    with mock.patch("IPython.display.display") as display:
+    with mock.patch("IPython.core.interactiveshell.InteractiveShell") as shell:
         picture._ipython_display_()
-    return [(call.args[0], call.kwargs.get("metadata")) for call in display.call_args_list]
+    published = shell.instance().display_pub.publish.call_args_list
+    return [(call.kwargs["data"], call.kwargs["metadata"]) for call in published]
 
 
 def test_a_figure_is_one_image_output_followed_by_its_alt_text():
