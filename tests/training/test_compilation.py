@@ -18,6 +18,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
+from tests.algorithms import algorithm
+from utils import sweep, train
 from utils.training import compilation
 
 CPU = torch.device("cpu")
@@ -418,3 +420,101 @@ def test_what_cannot_pass_in_or_out_is_refused(function, argument, cause):
 def test_a_missing_compiler_says_what_to_install():
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}), pytest.raises(RuntimeError, match=r"g\+\+"):
         compiled(torch.sin)
+
+
+class Noise(gym.Env):
+    """Shows random numbers whatever is done, so two runs with one seed learn from the same observations."""
+
+    def __init__(self, discrete, picture=False, masked=False):
+        self.observation_space = (
+            gym.spaces.Box(0, 255, (16, 16, 3), np.uint8) if picture else gym.spaces.Box(-1, 1, (3,))
+        )
+        self.action_space = gym.spaces.Discrete(3) if discrete else gym.spaces.Box(-1, 1, (2,))
+        self.masked = masked
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        space = self.observation_space
+        info = {"action_mask": self.np_random.permutation(np.int8([0, 1, 1]))} if self.masked else {}
+        return self.np_random.uniform(space.low, space.high).astype(space.dtype), info
+
+    def step(self, action):
+        observation, info = self.reset()
+        return observation, float(np.sum(action) + observation.flat[0] % 1), self.np_random.random() < 0.1, False, info
+
+
+REPLAY = {"warmup_steps": 20, "batch_size": 16, "n_envs": 2, "updates_per_step": 0.5}
+SETTINGS = {
+    "dqn": REPLAY,
+    "ppo": {"n_envs": 2, "rollout_steps": 10, "epochs": 3, "batch_size": 8, "kl_weight": 0.5, "max_grad_norm": 0.05},
+    "a2c": {"n_envs": 2, "rollout_steps": 2, "max_grad_norm": 0.05},
+    **dict.fromkeys(["ddpg", "td3", "sac", "sac_v"], REPLAY),
+}
+
+
+def trained(name, env=None, **options):
+    env = env or partial(Noise, discrete=name in ("dqn", "ppo"))
+    options = {"steps": 160, "hidden": (8, 8), "progress": False} | SETTINGS[name] | options
+    return train(algorithm(name), env, **options)
+
+
+def assert_same_weights(*runs):
+    weights = [
+        {name: part.state_dict() for name, part in run.task.kept.items() if isinstance(part, nn.Module)} for run in runs
+    ]
+    assert weights[0]
+    assert_close(*weights, rtol=1e-3, atol=1e-4)
+
+
+@ENGINES
+@pytest.mark.parametrize("name", SETTINGS)
+def test_each_algorithm_ends_with_the_plain_runs_weights(name, engine, graph_calls):
+    assert_same_weights(trained(name, compile=True), trained(name))
+    assert len(graph_calls) > 25
+
+
+def normalized(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.LayerNorm(8), nn.GELU(), nn.Linear(8, outputs))
+
+
+@ENGINES
+@pytest.mark.parametrize(
+    ("name", "env", "options"),
+    [
+        ("dqn", partial(Noise, True, masked=True), {"network": normalized}),
+        ("ppo", partial(Noise, True, picture=True, masked=True), {"entropy_weight": 0.01, "batch_size": 10}),
+        ("sac", None, {"encoder": lambda shape: normalized(*shape, 4), "temperature": 0.1}),
+    ],
+    ids=["network", "picture", "encoder"],
+)
+def test_masks_pictures_and_a_users_networks(name, env, options, engine, graph_calls):
+    assert_same_weights(trained(name, env, compile=True, **options), trained(name, env, **options))
+    assert graph_calls
+
+
+@pytest.mark.parametrize("switches", [(True, True), (True, False), (False, True)])
+def test_a_checkpoint_resumes_compiled_or_not(switches, tmp_path, graph_calls):
+    def in_two_parts(folder, first, second):
+        trained("td3", save_to=folder, compile=first, callback=lambda run: run.steps >= 80, steps=240).close()
+        return trained("td3", save_to=folder, compile=second, resume=True, steps=240)
+
+    assert_same_weights(in_two_parts(tmp_path / "a", *switches), in_two_parts(tmp_path / "b", False, False))
+    assert graph_calls
+
+
+def test_whole_episodes_are_refused_for_their_shapes():
+    with pytest.raises(ValueError, match="shapes"):
+        trained("ppo", compile=True, rollout_steps=None, batch_size=256, steps=2000)
+
+
+@pytest.mark.slow
+def test_a_sweep_compiles_in_its_workers():
+    options = {"steps": 160, "seeds": 2, "n_jobs": 2, "hidden": (8, 8), **REPLAY}
+    scores = [
+        sweep({"DDPG": algorithm("ddpg")}, partial(Noise, False), progress=False, compile=switch, **options).scores(
+            "DDPG"
+        )
+        for switch in (True, False)
+    ]
+    assert_close(*scores, rtol=1e-3, atol=1e-3)
+    assert not np.array_equal(*scores)  # the rounding differs
