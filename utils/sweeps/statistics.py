@@ -12,13 +12,19 @@ def interquartile_mean(values: np.ndarray) -> np.ndarray:
 
 
 def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Tukey and McLaughlin's 95% interval for the interquartile mean over the first axis."""
+    """A 95% interval for the interquartile mean over the first axis: it spans those for the mean and the median.
+
+    An interval made from the middle seeds alone, or by resampling a few, is too narrow when seeds fail or tie.
+    """
     from scipy import stats  # Slow to import, and not needed to train.
 
-    count, cut, ordered = len(values), len(values) // 4, np.sort(values, axis=0)
-    error = ordered.clip(ordered[cut], ordered[-1 - cut]).std(0, ddof=1) * count**0.5 / (count - 2 * cut)
-    margin = stats.t.ppf(0.975, count - 2 * cut - 1) * error
-    return interquartile_mean(values) - margin, interquartile_mean(values) + margin
+    count = len(values)
+    mean, margin = values.mean(0), stats.t.ppf(0.975, count - 1) * values.std(0, ddof=1) / count**0.5
+    # The number of seeds below the true median is binomial, with a standard deviation of sqrt(count) / 2.
+    reach = min(1.96 * count**0.5 / 2 / (count - 1), 0.5)
+    ends = [mean - margin, mean + margin, *np.quantile(values, [0.5 - reach, 0.5 + reach], axis=0)]
+    ends.append(interquartile_mean(values))
+    return np.min(ends, axis=0), np.max(ends, axis=0)
 
 
 def binned(steps: np.ndarray, values: np.ndarray, last_step: float) -> tuple[np.ndarray, np.ndarray]:
