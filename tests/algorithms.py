@@ -2,9 +2,16 @@
 
 from functools import cache
 
-from tests.benchmarks.speed.book_trainer import CHAPTER_OF
 from utils import in_turn, load_chapter, train
 
+CONTENTS = {
+    "primer": ["dqn"],
+    "policy_gradients": ["reinforce", "ppo"],
+    "asynchronous": ["async_q", "async_sarsa", "async_nstep_q", "a3c", "a2c"],
+    "off_policy": ["ddpg", "td3", "sac"],
+    "soft_actor_critic": ["sac_v"],
+}
+CHAPTER_OF = {name: chapter for chapter, names in CONTENTS.items() for name in names}
 VALUE_BASED = ["dqn", "async_q", "async_sarsa", "async_nstep_q"]
 EITHER = ["reinforce", "ppo", "a3c", "a2c"]
 BOUNDED = ["ddpg", "td3", "sac", "sac_v"]
