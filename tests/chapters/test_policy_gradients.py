@@ -1,4 +1,5 @@
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tests.probe_envs import BEST_UNEVEN_ACTION, Guess, cut_off, over_at_once, u
 from tests.reader_algorithm import weights
 from tests.thresholds import assert_reaches
 from utils import Task, Transitions, evaluate, load_chapter, train
-from utils.toy_envs import OneState
+from utils.diagnosis.toy_envs import OneState
 
 chapter = load_chapter("policy_gradients")
 small_ppo = partial(chapter.ppo, hidden=(16,), rollout_steps=8, epochs=4, learning_rate=0.03)
@@ -77,6 +78,58 @@ def test_the_kl_weight_follows_the_kl():
     assert [chapter.adapt_kl_weight(1.0, kl, 0.01) for kl in (0.006, 0.007, 0.014, 0.016)] == [0.5, 1, 1, 2]
 
 
+def test_the_adapted_kl_weight_survives_a_checkpoint(tmp_path, monkeypatch):
+    used, adapt = [], chapter.adapt_kl_weight
+    monkeypatch.setattr(chapter, "adapt_kl_weight", lambda weight, *rest: used.append(weight) or adapt(weight, *rest))
+    for budget in (128, 256):  # two batches each, whose KL is far below its target
+        quiet(small_ppo, OneState, steps=budget, kl_weight=1, kl_target=100, save_to=tmp_path, resume=True)
+    assert used == [1, 0.5, 0.25, 0.125]
+
+
+def test_clip_sets_the_objective_and_leaves_a_readers_own_alone():
+    def trained(**settings):
+        return weights(quiet(small_ppo, "CartPole-v1", steps=128, **settings).policy)
+
+    tight = trained(clip=0.01)
+    assert torch.equal(tight, trained(objective=partial(chapter.clipped, clip=0.01)))
+    assert torch.equal(tight, trained(objective=lambda ratios, advantages: chapter.clipped(ratios, advantages, 0.01)))
+    assert not torch.equal(tight, trained())
+
+
+@pytest.mark.parametrize(("clip", "fraction"), [(1e-6, 1), (np.inf, 0)])
+def test_the_clip_fraction_follows_clip(clip, fraction):
+    assert quiet(small_ppo, "CartPole-v1", steps=64, clip=clip).report.metrics["clip_fraction"] == fraction
+
+
+def test_every_group_of_every_optimizer_is_annealed_at_its_own_pace():
+    agent = chapter.Agent(Task("Pendulum-v1"), ())
+    optimizers = torch.optim.Adam(agent.parameter_groups()), torch.optim.SGD(agent.parameters())
+    chapter.anneal(SimpleNamespace(fraction_done=0.75), 4.0, *optimizers)
+    assert [[group["lr"] for group in each.param_groups] for each in optimizers] == [[1, 3], [1]]
+    grouped = [each for group in agent.parameter_groups() for each in group["params"]]
+    assert sorted(map(id, grouped)) == sorted(map(id, agent.parameters()))
+
+
+@pytest.mark.parametrize("architecture", [chapter.Agent, chapter.SharedTrunk])
+@pytest.mark.parametrize("actions", [Discrete(3), Box(-1, 1, (2,)), Box(-np.inf, np.inf, (2,))])
+def test_an_agent_reports_the_policy_that_it_trains_and_encodes_once(architecture, actions):
+    torch.manual_seed(0)
+    task, passes = Task(partial(OneState, actions=actions), encoder=lambda shape: torch.nn.Linear(*shape, 4)), []
+    agent, observations = architecture(task, (8,)), torch.randn(5, 1)
+    for parameter in agent.parameters():
+        torch.nn.init.normal_(parameter)
+    agent.encoder.register_forward_hook(lambda *_: passes.append(1))
+    policy, values = agent(observations)
+    assert len(passes) == 1
+
+    report, features = agent.report({}), agent.encoder(observations)
+    played = agent.distribution(report.sampler.network(observations)[:, : task.action_size])
+    for other in (agent.policy(features), played):
+        assert_close(vars(other), vars(policy))
+    assert report.sampler.network is report.policy and report.sampler.log_std is agent.log_std
+    assert_close([agent.value(features), report.value(observations)], [values, values])
+
+
 def test_ppos_actor_and_critic_get_only_their_own_gradients():
     task = Task("Pendulum-v1")
     agent = chapter.Agent(task, (4,))
@@ -122,9 +175,19 @@ def test_the_first_ratio_is_one_even_for_clipped_actions():
 
 @both
 def test_uneven_bounds_are_learned(algorithm):
-    # While the policy is wide, the best mean lies beyond the bounds. It needs time to narrow and come back.
-    action = quiet(algorithm, uneven_bounds, steps=12_000, learning_rate=0.01).policy.act([0])
+    action = quiet(algorithm, uneven_bounds, steps=4000, learning_rate=0.01).policy.act([0])
     assert (np.abs(action - BEST_UNEVEN_ACTION) < [0.3, 3]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("best", [0.88, 1.0])
+@pytest.mark.parametrize(("name", "budget"), [("reinforce", 10_000), ("ppo", 30_000)])
+def test_default_settings_find_a_best_action_near_a_bound_or_on_it(name, budget, best, seed):
+    wanted = np.array([best, -best])
+    env = partial(OneState, actions=Box(-1, 1, (2,)), reward=lambda action: -np.abs(action - wanted).sum())
+    policy = quiet(getattr(chapter, name), env, steps=budget, seed=seed).policy
+    assert policy.act([0]) == pytest.approx(wanted, abs=0.06)
 
 
 @both
@@ -159,3 +222,16 @@ def test_default_settings_learn_in_awkward_units(algorithm):
 )
 def test_thresholds(threshold, name, env, steps, settings):
     assert_reaches(threshold, getattr(chapter, name), env, steps, **settings)
+
+
+@pytest.mark.slow
+def test_ppo_learns_about_as_much_in_ten_pieces():
+    whole, in_pieces = [], []
+    for seed in range(4):
+        start = partial(quiet, chapter.ppo, "Pendulum-v1", seed=seed, gamma=0.9)
+        run = start(steps=4096)
+        for _ in range(9):
+            run.resume(steps=4096)
+        in_pieces.append(evaluate(run.policy, "Pendulum-v1"))
+        whole.append(evaluate(start(steps=40_960).policy, "Pendulum-v1"))
+    assert np.mean(in_pieces) > np.mean(whole) - 200

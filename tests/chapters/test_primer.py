@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import pairwise, product
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -14,8 +15,8 @@ from torch.testing import assert_close
 
 from tests.probe_envs import Guess, cut_off, over_at_once
 from tests.thresholds import assert_reaches
-from utils import MDP, MDPEnv, Transitions, evaluate, load_chapter, load_policy, train
-from utils.toy_envs import OneState
+from utils import ILLEGAL, MDP, MDPEnv, Transitions, evaluate, load_chapter, load_policy, train
+from utils.diagnosis.toy_envs import OneState
 
 primer = load_chapter("primer")
 TARGETS = [primer.dqn_target, primer.double_dqn_target]
@@ -62,8 +63,42 @@ def test_epsilon_greedy_explores_over_all_actions_at_each_rows_own_rate():
     assert_close(shares, torch.tensor([[0, 1, 0, 0], [0.1, 0.7, 0.1, 0.1], [0.25] * 4]), atol=0.015, rtol=0)
 
 
+def test_epsilon_greedy_explores_evenly_over_the_legal_actions():
+    torch.manual_seed(0)
+    values = torch.tensor([[ILLEGAL, -3.0, ILLEGAL, 2.0], [-1e6, ILLEGAL, ILLEGAL, ILLEGAL]]).expand(20_000, 2, 4)
+    shares = torch.nn.functional.one_hot(primer.epsilon_greedy(values, 1.0)).float().mean(0)
+    assert_close(shares, torch.tensor([[0, 0.5, 0, 0.5], [1, 0, 0, 0]]), atol=0.015, rtol=0)
+    assert not shares[values[0] == ILLEGAL].any()
+
+
 def test_epsilon_falls_and_then_stays():
-    assert [primer.epsilon_schedule(done, 0.1) for done in (0, 0.1, 0.2, 1)] == pytest.approx([1, 0.55, 0.1, 0.1])
+    epsilons = [primer.exploration(SimpleNamespace(fraction_of_life=done), 0.1) for done in (0, 0.1, 0.2, 1)]
+    assert epsilons == pytest.approx([1, 0.55, 0.1, 0.1])
+
+
+def test_going_on_from_a_trained_run_does_not_explore_afresh():
+    epsilons = []
+    run = run_dqn(over_at_once, steps=80, callback=lambda run: epsilons.append(run.report.metrics["epsilon"]))
+    run_dqn(over_at_once, steps=80, start_from=run, callback=lambda run: epsilons.append(run.report.metrics["epsilon"]))
+    run.resume(steps=80)
+    assert epsilons[0] == 1 and epsilons[10:] == pytest.approx([0.05] * 20)
+
+
+@given(st.integers(1, 9), st.sampled_from([0.125, 0.25, 0.75, 1, 2.5]), st.integers(0, 30))
+def test_each_update_is_due_once_and_none_in_the_warm_up(n_envs, updates_per_step, warmup_steps):
+    numbers = []
+    for steps in range(n_envs, 100, n_envs):
+        numbers += primer.updates_due(SimpleNamespace(steps_done=steps), n_envs, updates_per_step, warmup_steps)
+        assert len(numbers) <= max(steps - warmup_steps, 0) * updates_per_step < len(numbers) + 1
+    assert numbers == list(range(len(numbers)))
+
+
+@pytest.mark.parametrize(("updates_per_step", "expected"), [(None, 10), (0.5, 20), (2, 80)])
+def test_dqn_takes_the_updates_that_it_is_asked_for(updates_per_step, expected):
+    batches = []
+    settings = {"n_envs": 4, "warmup_steps": 8, "updates_per_step": updates_per_step}
+    run_dqn(over_at_once, steps=48, target=lambda batch, *_: batches.append(batch) or batch.rewards, **settings)
+    assert len(batches) == expected
 
 
 @pytest.mark.parametrize("learn", [primer.sarsa, primer.q_learning])
@@ -146,3 +181,15 @@ def test_dqn_learns_actions_that_do_not_start_at_zero():
 @pytest.mark.parametrize("target", TARGETS)
 def test_dqn_learns_cartpole(target):
     assert_reaches(195, primer.dqn, "CartPole-v1", steps=50_000, target=target)
+
+
+@pytest.mark.slow
+def test_dqn_learns_acrobot_in_ten_pieces():
+    """A policy that never swings up scores -500."""
+    scores = []
+    for seed in range(5):
+        run = run_dqn("Acrobot-v1", steps=10_000, seed=seed)
+        for _ in range(9):
+            run.resume(steps=10_000)
+        scores.append(evaluate(run.policy, "Acrobot-v1").mean())
+    assert sorted(scores)[1] > -150, scores
