@@ -63,12 +63,11 @@ def read_record(folder: Path) -> Record:
 
 
 def check_record(folder: Path, record: Record) -> None:
+    if not holds_runs(folder):
+        return
     if not (folder / RECORD).exists():
-        if holds_runs(folder):
-            raise FileExistsError(
-                f"{folder} holds results with no checkpoint, so they cannot resume. Use a new folder."
-            )
-    elif holds_runs(folder) and (found := differences(read_record(folder), record)):
+        raise FileExistsError(f"{folder} holds results with no checkpoint, so they cannot resume. Use a new folder.")
+    if found := differences(read_record(folder), record):
         raise ValueError(f"{folder} holds another experiment, so it cannot resume: {found}.")
 
 
@@ -79,12 +78,11 @@ def read_checkpoint(folder: PathLike) -> Checkpoint:
 
 
 class RunFolder:
-    """A save that the disk refuses only warns, and training goes on."""
+    """A save that the disk refuses only warns. Without `needs_policy`, the curves are worth saving by themselves."""
 
-    def __init__(self, path: Path, record: Record) -> None:
-        self.path, self._record, self._stamp, self._next_time = path, record, _stamp(path), 0.0
-        check_record(path, record)
-        self.has_checkpoint = (path / CHECKPOINT).exists()
+    def __init__(self, path: PathLike, resume: bool, needs_policy: bool = True) -> None:
+        self.path, self.needs_policy, self.record = claim(path, resume), needs_policy, Record()
+        self._stamp, self._next_time = _stamp(self.path), 0.0
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -93,7 +91,10 @@ class RunFolder:
                 raise FileExistsError(f"Another run has written to {self.path}. Go on from that with `resume=True`.")
             for draft in self.path.glob(f"{DRAFTS}*"):  # left by a process that was killed
                 shutil.rmtree(draft)
-            yield
+            try:
+                yield
+            finally:
+                self._stamp = _stamp(self.path)
 
     def is_due(self) -> bool:
         return monotonic() >= self._next_time
@@ -102,11 +103,9 @@ class RunFolder:
         """The checkpoint comes last, so that the other files are never older than it."""
         started = monotonic()
         with warning_if_unsaved(self.path):
-            if not self._next_time or not (self.path / RECORD).exists():
-                data = {"format": "deep-rl-derived run", "version": FORMAT_VERSION, "record": self._record}
-                write_text(self.path / RECORD, json.dumps(data, indent=1))
+            header = {"format": "deep-rl-derived run", "version": FORMAT_VERSION}
+            write_text(self.path / RECORD, json.dumps(header | {"record": self.record}, indent=1))
             history.save(self.path / HISTORY)
-            self._stamp = _stamp(self.path)
             if state:
                 write_tensors(self.path / POLICY, "policy", policies.FORMAT_VERSION, state[0].to_data())
                 write_tensors(self.path / CHECKPOINT, "checkpoint", FORMAT_VERSION, state[1])

@@ -20,13 +20,9 @@ Record = dict[str, str]
 
 
 def record_of(algorithm: Callable[..., Any], settings: Mapping[str, Any], task: Task) -> Record:
-    defaults = {name: each.default for name, each in parameters_of(algorithm).items() if each.default is not each.empty}
-    entries = {"algorithm": algorithm, "seed": task.seed, **task.builders, **defaults, **settings}
-    return (
-        {"env": describe(task.source.given)}
-        | spaces_of(task)
-        | {name: describe(each) for name, each in entries.items()}
-    )
+    entries = {"algorithm": algorithm, "env": task.source.given, "seed": task.seed, **task.builders}
+    entries |= {name: each.default for name, each in parameters_of(algorithm).items()} | dict(settings)
+    return spaces_of(task) | {name: describe(each) for name, each in entries.items()}
 
 
 def spaces_of(task: Task) -> Record:
@@ -46,20 +42,20 @@ def describe(value: Any) -> str:
             return f"{describe(value.func)}({describe(value.args)}, {describe(value.keywords)})"
         case Mapping():
             return "{" + ", ".join(sorted(f"{key}: {describe(each)}" for key, each in value.items())) + "}"
-        case list() | tuple() | set() | frozenset() | range():
+        case list() | tuple() | set() | frozenset():
             texts = map(describe, value)
             return "[" + ", ".join(sorted(texts) if isinstance(value, set | frozenset) else texts) + "]"
-        case np.ndarray() | np.generic() | Tensor():
-            text = describe(value.tolist())
-            return (
-                text if len(text) < 100 else f"an array of shape {tuple(value.shape)} (#{zlib.crc32(text.encode()):x})"
-            )
-        case None | bool() | str() | Enum() | PathLike():
+        case Tensor():
+            return describe(value.numpy(force=True))
+        case np.ndarray() if value.size > 8 and value.dtype != object:
+            return f"an array of shape {value.shape} (#{zlib.crc32(value.tobytes()):x})"
+        case np.ndarray() | np.generic():
+            return describe(value.tolist())
+        case None | bool() | str() | bytes() | range() | Enum() | PathLike():
             return str(value)
         case Real():
             return repr(value).removesuffix(".0")
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return type(value).__name__ + describe(
-            {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-        )
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return type(value).__name__ + describe(fields)
     return getattr(value, "__name__", type(value).__name__)

@@ -78,8 +78,8 @@ def _undisturbed(network: Callable[..., Tensor], device: torch.device) -> Iterat
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
         try:
             for module in training:
-                vars(module)["training"] = False
+                module.training = False
             yield
         finally:
             for module in training:
-                vars(module)["training"] = True
+                module.training = True

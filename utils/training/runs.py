@@ -1,5 +1,6 @@
 """Drives an algorithm: the step budget, progress, evaluation, saving and stopping."""
 
+import json
 import signal
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -8,17 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from torch import nn
 
 from utils.envs.task import Task
 from utils.isolation import Isolation
 from utils.policies.evaluation import evaluate
-from utils.policies.policy import Policy
+from utils.policies.policy import Policy, read_policy
 from utils.progress import progress_bar
 from utils.settings import COUNT
 from utils.training import signals
 from utils.training.checkpoints import Checkpoint, Restorer, checkpoint_of, is_finite
 from utils.training.checkups import Checkups, weights_of
-from utils.training.folder import RunFolder, read_checkpoint
+from utils.training.folder import POLICY, RunFolder, read_checkpoint
 from utils.training.history import History
 from utils.training.report import Report, estimate
 
@@ -44,17 +46,17 @@ class Run:
         reports: Iterator[Report],
         isolation: Isolation,
         restorer: Restorer | None,
-        policy: Policy | None,
         folder: RunFolder | None,
         progress: bool,
         eval_every: int | None,
         callback: Callable[["Run"], Any] | None,
     ) -> None:
         self.task, self.history, self.interrupted = task, history, False
-        self._reports, self._isolation, self._restorer, self._policy = reports, isolation, restorer, policy
+        self._reports, self._isolation, self._restorer = reports, isolation, restorer
         self._folder, self._progress, self._eval_every, self._callback = folder, progress, eval_every, callback
         self._checkups, self._idle_reports, self._ended_by = Checkups(task, history), 0, ""
         self._report: Report | None = None
+        self._policy: Policy | None = None
 
     def __repr__(self) -> str:
         return f"Run({self.steps:,} steps, latest return {self.history.latest_return():.4g})"
@@ -80,6 +82,8 @@ class Run:
     @property
     def policy(self) -> Policy:
         """The policy as it was at the latest report, never the best one seen."""
+        if not (self._policy or self._report) and self._restorer and self._folder:  # it was found finished
+            self._policy = read_policy(self._folder.path / POLICY, self.task.builders, strict=False)
         self._policy = self._policy or Policy.snapshot(self.report.policy, self.task, self.report.sampler)
         return self._policy
 
@@ -94,10 +98,11 @@ class Run:
         return self.history.plot(*names, title=title)
 
     def checkpoint(self) -> Checkpoint:
-        """What `start_from` reads. Its tensors are the live ones."""
+        """What checkpoint.pt holds, and `start_from` reads. Its tensors are the live ones."""
         if self._report is None and self._folder:
             return read_checkpoint(self._folder.path)
-        return checkpoint_of(self.task, self.history, self._isolation.generators())
+        history, generators = json.dumps(self.history.to_data()), self._isolation.generators()
+        return checkpoint_of(self.task) | {"history": history, "generators": generators}
 
     def close(self) -> None:
         """Closes the environments and ends their processes. The policy and the curves remain, but it cannot resume."""
@@ -114,29 +119,32 @@ class Run:
         if self._ended_by:
             raise RuntimeError(f"This run was {self._ended_by}. With `save_to`, `train(..., resume=True)` goes on.")
         task, folder, is_finished = self.task, self._folder, self.steps >= self.task.budget
-        until = self.steps + COUNT.check("steps", steps) if steps is not None or is_finished else task.budget
-        task.start, task.budget = self.steps if is_finished else task.start, max(task.budget, until)
-        self.interrupted, stops = False, [signal.SIGINT, *([signal.SIGTERM] if folder else [])]
+        if steps is None and is_finished and not self.interrupted:
+            raise ValueError("This run has spent its budget. Say how many more `steps` to take.")
+        until = task.budget if steps is None else self.steps + COUNT.check("steps", steps)
+        if is_finished:
+            task.start = self.steps
+        task.budget, self.interrupted = max(task.budget, until), False
+        stops = [signal.SIGINT, signal.SIGTERM] if folder else [signal.SIGINT]
         try:
             with signals.deferred(*stops) as received, folder.writing() if folder else nullcontext(), self._isolation:
                 try:
                     self._train(until, received)
                 finally:
-                    if self._report is not None:
-                        self._save()
+                    self._save()
         except (Exception, KeyboardInterrupt) as error:
             error.run, self.interrupted = self, isinstance(error, KeyboardInterrupt)  # type: ignore[union-attr]
-            going_on = "" if self._ended_by else " `run.resume()` goes on with it."
-            going_on += " So does the same call with `resume=True`." if folder and going_on else ""
             if self._report is not None:
-                error.add_note(
-                    f"Training stopped at step {self.steps:,}. The run is this error's `.run`, which in a notebook is "
-                    f"`sys.last_value.run`.{going_on}"
-                )
+                error.add_note(self._how_to_go_on())
             if self._ended_by:
                 self.close()
             raise
         return self
+
+    def _how_to_go_on(self) -> str:
+        note = f"Training stopped at step {self.steps:,}. The run is this error's `.run`, which in a notebook is "
+        note += "`sys.last_value.run`." + ("" if self._ended_by else " `run.resume()` goes on with it.")
+        return note + (" The same call with `resume=True` goes on from its folder." if self._folder else "")
 
     def _train(self, until: int, signals_received: list[int]) -> None:
         with progress_bar(self.steps, until, "step", self._progress) as bar, torch.enable_grad():
@@ -148,7 +156,7 @@ class Run:
                     shown = time.monotonic()
                     bar.set_postfix_str(f"return {self.history.latest_return():.4g}", refresh=False)
                     bar.update(min(self.steps, until) - bar.n)
-        if self.steps >= self.task.budget:
+        if self.steps >= self.task.budget and not signals_received:
             self._checkups.conclude(self.report)
 
     def _advance(self) -> None:
@@ -162,7 +170,7 @@ class Run:
         if self._idle_reports > MOST_IDLE_REPORTS:
             raise RuntimeError("The algorithm keeps reporting without taking a step in `task.make_envs(...)`.")
         if self._report is None:
-            self._check_set_up()
+            self._check_set_up(report)
         self._ended_by, self._report = "", report
         self.history.record(report.metrics, time.perf_counter() - started)
         if self.steps >= min(self._checkups.due, task.budget):
@@ -172,13 +180,15 @@ class Run:
         if self._folder and self._folder.is_due():
             self._save()
 
-    def _check_set_up(self) -> None:
+    def _check_set_up(self, report: Report) -> None:
         """Nothing that was asked for may be passed over in silence."""
         for name, given in (self.task.builders | {"compile": self.task.compiler}).items():
             if given and name not in self.task.used:
                 raise ValueError(f"`{name}` cannot be used, because this algorithm {UNUSED[name]}.")
         if self._restorer:
             self._restorer.finish(self.task)
+        if self._folder and self._folder.needs_policy and not isinstance(report.policy, nn.Module):
+            raise ValueError("`save_to` cannot save this policy, which is a plain function. Report an nn.Module.")
 
     def _call_back(self) -> bool:
         if self._callback is None:
@@ -188,6 +198,6 @@ class Run:
         return answer is True or answer is np.True_
 
     def _save(self) -> None:
-        if self._folder:
+        if self._folder and self._report is not None:
             is_sound = is_finite(self.task) and weights_of(self.report.policy).isfinite().all()
             self._folder.save(self.history, (self.policy, self.checkpoint()) if is_sound else None)

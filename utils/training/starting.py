@@ -11,10 +11,19 @@ from utils.envs.task import Task
 from utils.files import PathLike
 from utils.isolation import Isolation
 from utils.networks import Builder
-from utils.policies.policy import read_policy
-from utils.settings import COUNT, SWITCH, WHOLE, check_device, check_settings, fitted_warmups, parameters_of, unbind
+from utils.settings import (
+    COUNT,
+    FUNCTION,
+    SWITCH,
+    WHOLE,
+    check_device,
+    check_settings,
+    fitted_warmups,
+    parameters_of,
+    unbind,
+)
 from utils.training.checkpoints import Checkpoint, Restorer
-from utils.training.folder import POLICY, RunFolder, claim, read_checkpoint
+from utils.training.folder import CHECKPOINT, RunFolder, check_record, read_checkpoint
 from utils.training.history import History
 from utils.training.record import record_of
 from utils.training.report import Report
@@ -32,7 +41,7 @@ def train(
     device: str | torch.device = "cpu",
     progress: bool = True,
     eval_every: int | None = None,
-    save_to: PathLike | None = None,
+    save_to: PathLike | RunFolder | None = None,
     resume: bool = False,
     start_from: Run | PathLike | Checkpoint | None = None,
     callback: Callable[[Run], Any] | None = None,
@@ -60,26 +69,35 @@ def train(
     """
     steps, seed, device = COUNT.check("steps", steps), WHOLE.check("seed", seed), check_device(device)
     eval_every = None if eval_every is None else COUNT.check("eval_every", eval_every)
-    for name, value in {"resume": resume, "parallel_envs": parallel_envs, "compile": compile}.items():
+    callback = None if callback is None else FUNCTION.check("callback", callback)
+    for name, value in {
+        "progress": progress,
+        "resume": resume,
+        "parallel_envs": parallel_envs,
+        "compile": compile,
+    }.items():
         SWITCH.check(name, value)
     if resume and save_to is None:
         raise ValueError("`resume=True` goes on from a folder, so it needs `save_to`.")
     algorithm, settings, builders = sort_keywords(algorithm, settings, network=network, encoder=encoder)
-    path, source, isolation = None if save_to is None else claim(save_to, resume), Source(env), Isolation(seed, device)
+    folder = save_to if isinstance(save_to, RunFolder | None) else RunFolder(save_to, resume)
+    source, isolation = Source(env), Isolation(seed, device)
     with isolation:
         task = Task(source, seed=seed, device=device, parallel_envs=parallel_envs, **builders)
     if compile:
         from utils.training.compilation import compiled  # Slow to import.
 
         task.compiler = compiled
-    folder = RunFolder(path, record_of(algorithm, settings, task)) if path else None
-    history, restorer, policy = History(task.tally), None, None
-    if folder and folder.has_checkpoint:
+    history, restorer = History(task.tally), None
+    if folder:
+        folder.record = record_of(algorithm, settings, task)
+        check_record(folder.path, folder.record)
+    if folder and (folder.path / CHECKPOINT).exists():
         restorer = Restorer(checkpoint := read_checkpoint(folder.path), task, isolation)
-        history = History.from_data(json.loads(checkpoint.pop("history")))
-        task.tally, policy = history.tally, read_policy(folder.path / POLICY, task.builders, strict=False)
-        del checkpoint
-        print(f"Found a checkpoint at step {task.steps_done:,} of {steps:,} in {save_to}.")
+        history = History.from_data(json.loads(checkpoint["history"]))
+        task.tally = history.tally
+        del checkpoint  # which may be large, and would otherwise be held for the whole run
+        print(f"Found a checkpoint at step {task.steps_done:,} of {steps:,} in {folder.path.name}.")
     elif start_from is not None:
         earlier = start_from.checkpoint() if isinstance(start_from, Run) else start_from
         restorer = Restorer(earlier if isinstance(earlier, dict) else read_checkpoint(earlier), task)
@@ -87,7 +105,7 @@ def train(
         reports = algorithm(task, **fitted_warmups(algorithm, steps) | settings)
     if not isinstance(reports, Iterator):
         raise TypeError("An algorithm is a generator function: it must `yield Report(...)` after each update.")
-    run = Run(task, history, reports, isolation, restorer, policy, folder, progress, eval_every, callback)
+    run = Run(task, history, reports, isolation, restorer, folder, progress, eval_every, callback)
     return run.resume(steps - run.steps) if steps > run.steps else run
 
 
