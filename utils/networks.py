@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -21,13 +22,10 @@ def mlp(
 ) -> nn.Sequential:
     """A network of Linear layers with orthogonal weights. A small `output_gain` makes the first outputs near zero."""
     layers: list[nn.Module] = []
-    for depth, sizes in enumerate(pairwise([inputs, *hidden, outputs])):
-        linear = nn.Linear(*sizes)
-        layers += [
-            _initialized(linear, output_gain, 0.0) if depth == len(hidden) else _initialized(linear),
-            activation(),
-        ]
-    return nn.Sequential(*layers[:-1])
+    *inner, last = pairwise([inputs, *hidden, outputs])
+    for sizes in inner:
+        layers += [_initialized(nn.Linear(*sizes)), activation()]
+    return nn.Sequential(*layers, _initialized(nn.Linear(*last), output_gain, bias=0.0))
 
 
 def convolutional(shape: Sequence[int]) -> nn.Sequential:
@@ -51,68 +49,72 @@ def _initialized(layer: Any, gain: float = 2**0.5, bias: float = 0.01) -> nn.Mod
 
 
 class Built(nn.Module):
-    """What `builder(*arguments)` made, as the `role` "network" or "encoder". It sees one batch dimension only."""
+    """What `builder(*arguments)` made, as the `role` "network" or "encoder". It sees one batch dimension only.
 
-    def __init__(self, role: str, builder: Builder, arguments: tuple[Any, ...], shape: tuple[int, ...]) -> None:
+    Each row is given to it in `shape`. A picture's `axes` are then put in that order, and its channels merged.
+    """
+
+    def __init__(self, role: str, builder: Builder, arguments: tuple, shape: Any, axes: Sequence[int] = ()) -> None:
         super().__init__()
         if isinstance(builder, nn.Module) or not isinstance(module := builder(*arguments), nn.Module):
             raise TypeError(f"`{role}` must be a function that returns a new nn.Module, such as a lambda.")
-        self.role, self.arguments, self.shape = role, arguments, shape
+        self.role, self.arguments, self.shape, self.axes = role, arguments, shape, axes
         self.module = copy.deepcopy(module).float().cpu()  # in case the builder hands out one module every time
         for layer in self.module.modules():
-            has_statistics = getattr(layer, "track_running_stats", False) or "BatchNorm" in type(layer).__name__
-            if layer.training and (has_statistics or ("Dropout" in type(layer).__name__ and getattr(layer, "p", 0))):
+            is_named = re.search("BatchNorm|Dropout", type(layer).__name__) and getattr(layer, "p", 1)
+            if layer.training and (is_named or getattr(layer, "track_running_stats", False)):
                 self._refuse(layer)
         with torch.no_grad():
             outputs = self(rows := torch.randn(8, math.prod(shape)))
-            if not torch.allclose(outputs, copy.deepcopy(self).eval()(rows), rtol=1e-3, atol=1e-4):
+            # Acting differs from learning in the mode, and in the other rows of the batch.
+            if not torch.allclose(outputs[:2], copy.deepcopy(self).eval()(rows[:2]), rtol=1e-3, atol=1e-3):
                 self._refuse(self.module)
         self.size = outputs.shape[-1]
 
+    @classmethod
+    def for_picture(cls, builder: Builder, shape: Sequence[int], axes: Sequence[int]) -> "Built":
+        *channels, height, width = (shape[axis] for axis in axes)
+        return cls("encoder", builder, ((math.prod(channels), height, width),), shape, axes)
+
     def forward(self, rows: Tensor) -> Tensor:
-        outputs = self.module(rows.reshape(-1, *self.shape))
+        batch = rows.reshape(-1, *self.shape)
+        if self.axes:
+            batch = batch.permute(0, *[axis + 1 for axis in self.axes]).reshape(-1, *self.arguments[0]).contiguous()
+        outputs = self.module(batch)
         return outputs.reshape(*rows.shape[:-1], math.prod(outputs.shape[1:]))
 
     def _refuse(self, layer: nn.Module) -> None:
+        kinds = ", ".join(dict.fromkeys(type(each).__name__ for each in layer.modules()))
         raise ValueError(
-            f"The `{self.role}` holds a {type(layer).__name__}, which acts differently in training, so the policy that "
-            "learns would not be the one that acts. Remove dropout, use LayerNorm or GroupNorm in place of batch "
-            "norm, or call `.eval()` on a pretrained part."
+            f"The `{self.role}` holds a layer that acts differently in training ({kinds}), so the policy that learns "
+            "would not be the one that acts. Remove dropout, use LayerNorm or GroupNorm in place of batch norm, or "
+            "call `.eval()` on a pretrained part."
         )
 
 
 class Encoder(nn.Module):
-    """Replaces the first columns of each row, a block of each of `shapes`, by its part's features.
+    """Replaces the first columns of each row, a block for each part, by the parts' features."""
 
-    A block's axes are put in the matching one of `orders` first. The other columns follow, as they are.
-    """
-
-    def __init__(self, parts: list[Built], shapes: list[tuple[int, ...]], orders: list[tuple[int, ...]]) -> None:
+    def __init__(self, parts: list[Built]) -> None:
         super().__init__()
-        self.parts, self.shapes, self.orders = nn.ModuleList(parts), shapes, orders
+        self.parts, self.sizes = nn.ModuleList(parts), [math.prod(part.shape) for part in parts]
 
     def forward(self, rows: Tensor) -> Tensor:
-        sizes = [math.prod(shape) for shape in self.shapes]
-        *blocks, rest = rows.split([*sizes, rows.shape[-1] - sum(sizes)], -1)
-        features = [
-            part(block.unflatten(-1, shape).movedim(order, tuple(range(-len(order), 0))).flatten(-len(order)))
-            for part, block, shape, order in zip(self.parts, blocks, self.shapes, self.orders, strict=True)
-        ]
-        return torch.cat([*features, rest], -1)
+        *blocks, rest = rows.split([*self.sizes, rows.shape[-1] - sum(self.sizes)], -1)
+        return torch.cat([*(part(block) for part, block in zip(self.parts, blocks, strict=True)), rest], -1)
 
 
 class Masked(nn.Module):
-    """Hides the last `size` columns, the mask, from a network. If it `scores` actions, illegal ones get ILLEGAL."""
+    """Hides the mask, `size` columns from `start`, from a network. If it `scores` actions, illegal ones get ILLEGAL."""
 
-    def __init__(self, network: nn.Module, size: int, scores: bool) -> None:
+    def __init__(self, network: nn.Module, start: int, size: int, scores: bool) -> None:
         super().__init__()
-        self.network, self.size, self.scores = network, size, scores
+        self.network, self.start, self.size, self.scores = network, start, size, scores
 
     def forward(self, rows: Tensor) -> Tensor:
-        outputs = self.network(rows[..., : -self.size])
-        return masked(outputs, rows[..., -self.size :]) if self.scores else outputs
-
-
-def masked(outputs: Tensor, mask: Tensor) -> Tensor:
-    """The mask covers the first outputs."""
-    return outputs.masked_fill(nn.functional.pad(mask, (0, outputs.shape[-1] - mask.shape[-1]), value=1) == 0, ILLEGAL)
+        before, mask, after = rows.split([self.start, self.size, rows.shape[-1] - self.start - self.size], -1)
+        outputs = self.network(torch.cat([before, after], -1))
+        if not self.scores:
+            return outputs
+        legal = nn.functional.pad(mask, (0, outputs.shape[-1] - self.size), value=1)  # a value may follow the scores
+        return outputs.masked_fill(legal == 0, ILLEGAL)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from utils.envs.spaces import as_numbers, choices_of, parts_of, put_together, taken_apart
+from utils.envs.spaces import CHOICES, as_numbers, parts_of, put_together, ranges_of, taken_apart
 
-MAX_COMBINATIONS = 1024
-# Past the first, float32 cannot tell an action from one that is 1 more. The second is a way to write infinity.
-DOUBTFUL_BOUND, NO_BOUND = 1e7, 1e30
+MAX_COMBINATIONS, MAX_OUTPUTS = 1024, 1_000_000
+# Bounds further apart than the first may well stand for "unbounded". The second is surely a way to write infinity.
+DOUBTFUL_WIDTH, NO_BOUND = 1e6, 1e30
 
 
 class Actions:
@@ -20,21 +20,22 @@ class Actions:
     def __init__(self, space: spaces.Space) -> None:
         self.space, self.parts = space, [part for _, part in parts_of(space)]
         self._compound = not isinstance(space, spaces.Discrete | spaces.Box)
-        choices = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
-        self.discrete = all(isinstance(part, choices) for part in self.parts)
+        self.discrete = all(isinstance(part, CHOICES) for part in self.parts)
         if not self.parts or not (self.discrete or all(isinstance(part, spaces.Box) for part in self.parts)):
             raise ValueError(
                 f"The action space is {space}, and only choices (Discrete, MultiDiscrete, MultiBinary) or amounts "
                 "(Box) are accepted, not both at once: write it as one Box, and round the choices in `step`."
             )
+        if (outputs := spaces.flatdim(space)) > MAX_OUTPUTS:
+            raise ValueError(f"The action space flattens to {outputs:,} numbers, and the limit is {MAX_OUTPUTS:,}.")
         self.widths = [math.prod(part.shape) for part in self.parts]
         if self.discrete:
-            self.low, counts = np.concatenate([choices_of(part) for part in self.parts], axis=1)
-            self.counts, self._start = counts.tolist(), int(self.low[0])
+            ranges = [each for part in self.parts for each in ranges_of(part)]
+            self.starts, self.counts = [each.start for each in ranges], [len(each) for each in ranges]
             self.size, self.bounded = math.prod(self.counts), True
             if self._compound and self.size > MAX_COMBINATIONS:
                 raise ValueError(
-                    f"The action space {space} has {self.size:,} combinations and the limit is {MAX_COMBINATIONS:,}: "
+                    f"The action space {space} has more combinations than the limit of {MAX_COMBINATIONS:,}: "
                     "write it as a Box, and round the choices in `step`."
                 )
         else:
@@ -44,10 +45,11 @@ class Actions:
             self.radius, self.size, self.bounded = (high - low) / 2, len(low), bool(is_bounded.all())
 
     def refuse_doubtful_bounds(self) -> None:
-        if not self.discrete and (2 * self.radius >= DOUBTFUL_BOUND).any():
+        if not self.discrete and (2 * self.radius > DOUBTFUL_WIDTH).any():
             raise ValueError(
-                f"The bounds of the action space {self.space} are {DOUBTFUL_BOUND:,.0f} or more apart. If they mean "
-                '"unbounded", write np.inf. If the actions are really that large, measure them in a larger unit.'
+                f"The bounds of the action space {self.space} are over {DOUBTFUL_WIDTH:,.0f} apart. If they mean "
+                '"unbounded", write np.inf. If the actions are really that large, measure them in a larger unit, as '
+                "gymnasium.wrappers.RescaleAction does."
             )
 
     def to_env(self, actions: np.ndarray) -> list[Any]:
@@ -56,7 +58,7 @@ class Actions:
             if actions.ndim != 1 or actions.dtype.kind not in "iu" or min(indices) < 0 or max(indices) >= self.size:
                 raise ValueError(f"Expected one integer from 0 to {self.size - 1} an environment, got {indices}.")
             if not self._compound:
-                return [index + self._start for index in indices]
+                return [index + self.starts[0] for index in indices]
             numbers = self.combinations(actions)
         else:
             if actions.shape[1:] != (self.size,):
@@ -71,12 +73,12 @@ class Actions:
 
     def combinations(self, indices: np.ndarray) -> np.ndarray:
         """A row of each index's choices."""
-        return self.low + np.stack(np.unravel_index(indices, self.counts), axis=1)
+        return np.stack(np.unravel_index(indices, self.counts), axis=1) + self.starts
 
     def from_env(self, action: Any) -> np.ndarray:
         numbers = as_numbers(taken_apart(self.space, action))
         if self.discrete:
-            return np.array(np.ravel_multi_index(tuple((numbers - self.low).astype(int)), self.counts), np.int64)
+            return np.array(np.ravel_multi_index(tuple((numbers - self.starts).astype(int)), self.counts), np.int64)
         return ((numbers - self.center) / np.where(self.radius, self.radius, 1.0)).astype(np.float32)
 
     def read_mask(self, mask: Any) -> np.ndarray:

@@ -1,11 +1,14 @@
 """Transitions, and a buffer of them."""
 
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import psutil
 import torch
 from torch import Tensor
+
+from utils.envs.scaling import Scales
 
 if TYPE_CHECKING:
     from utils.envs.task import Task
@@ -34,6 +37,11 @@ class Transitions(NamedTuple):
         return self.terminated | self.truncated
 
 
+def to_transitions(arrays: list[np.ndarray], device: torch.device) -> Transitions:
+    tensors = map(torch.from_numpy, arrays)
+    return Transitions._make(tensors if device == CPU else (tensor.to(device) for tensor in tensors))
+
+
 class Replay:
     """The latest `capacity` transitions. They are stored raw, and scaled by the current statistics when sampled.
 
@@ -45,48 +53,50 @@ class Replay:
         self.capacity, self._task, self._pixels = capacity, task, task.observations.pixels
         # Stored as offsets from one observation, large values keep their small differences in float32.
         self._origin = origin[self._pixels :] * bool(task.scaling.enabled)
-        numbers, is_bytes = (
-            (np.float32, len(self._origin)),
-            all(p.dtype == np.uint8 for p in task.observations.pictures),
-        )
-        kinds: dict[str, Any] = {"numbers": numbers, "next_numbers": numbers, "rewards": np.float32}
-        kinds |= {"actions": np.int64 if task.discrete else (np.float32, (task.action_size,))}
-        kinds |= {"terminated": bool, "truncated": bool}
+        self._fields = {
+            "numbers": np.empty((0, len(self._origin)), np.float32),
+            "next_numbers": np.empty((0, len(self._origin)), np.float32),
+            "actions": np.empty(0, np.int64) if task.discrete else np.empty((0, task.action_size), np.float32),
+            "rewards": np.empty(0, np.float32),
+            "terminated": np.empty(0, bool),
+            "truncated": np.empty(0, bool),
+        }
         if self._pixels:
-            kinds |= {"pictures": (np.uint8 if is_bytes else np.float32, (self._pixels,)), "follower": np.int64}
-        self._fields = {name: np.empty(0, kind) for name, kind in kinds.items()}
+            are_bytes = all(part.space.dtype == np.uint8 for part in task.observations.pictures)
+            self._fields["pictures"] = np.empty((0, self._pixels), np.uint8 if are_bytes else np.float32)
+            self._fields["follower"] = np.empty(0, np.int64)
         self._aside: dict[int, np.ndarray] = {}
         self._latest: list[int] = []
+        self._scaled_by: Scales | None = None
         self._added = 0
         self._make_room(0)
 
     def __len__(self) -> int:
         return min(self._added, self.capacity)
 
-    def add(self, rows: np.ndarray, next_rows: np.ndarray, **others: np.ndarray) -> None:
+    def add(self, rows: np.ndarray, next_rows: np.ndarray, **fields: np.ndarray) -> None:
         """Takes a step of each environment, in its own units. `Envs.step` calls this."""
         if min(self._added + len(rows), self.capacity) > len(self._fields["rewards"]):
             self._make_room(self._added + len(rows))
-        slots, pixels = np.arange(self._added, self._added + len(rows)) % self.capacity, self._pixels
-        numbers = {"numbers": rows[:, pixels:] - self._origin, "next_numbers": next_rows[:, pixels:] - self._origin}
-        for name, values in (numbers | others).items():
+        slots = np.arange(self._added, self._added + len(rows)) % self.capacity
+        fields["numbers"] = rows[:, self._pixels :] - self._origin
+        fields["next_numbers"] = next_rows[:, self._pixels :] - self._origin
+        for name, values in fields.items():
             self._fields[name][slots] = values
-        if pixels:
-            self._add_pictures(slots.tolist(), rows[:, :pixels], next_rows[:, :pixels])
+        if self._pixels:
+            self._add_pictures(slots.tolist(), rows[:, : self._pixels], next_rows[:, : self._pixels])
         self._added += len(rows)
 
     def sample(self, batch_size: int) -> Transitions:
         """Draws uniformly, with replacement."""
-        slots, scaling = torch.randint(len(self), (batch_size,)).numpy(), self._task.scaling
-        drawn = {name: values.take(slots, axis=0) for name, values in self._fields.items()}
-        rows, next_rows = drawn["numbers"] + self._origin, drawn["next_numbers"] + self._origin
-        if self._pixels:
-            pictures, pairs = self._fields["pictures"], zip(slots.tolist(), drawn["follower"], strict=True)
-            following = [self._aside[slot] if slot in self._aside else pictures[follower] for slot, follower in pairs]
-            rows, next_rows = np.hstack([drawn["pictures"], rows]), np.hstack([following, next_rows])
-        arrays = [scaling.scales.apply(rows), drawn["actions"], drawn["rewards"] / scaling.reward_scale]
-        arrays += [scaling.scales.apply(next_rows), drawn["terminated"], drawn["truncated"]]
-        return Transitions(*[to_tensor(array, self._task.device) for array in arrays])
+        if not self._added:
+            raise ValueError("The replay buffer is empty. Fill it with `envs.step(actions, store_in=replay)`.")
+        slots, fields, scales = torch.randint(len(self), (batch_size,)).numpy(), self._fields, self._offset_scales()
+        numbers = np.concatenate([fields["numbers"].take(slots, 0), fields["next_numbers"].take(slots, 0)])
+        rows = scales.joined(self._pictures(slots.tolist()), numbers) if self._pixels else scales.standardized(numbers)
+        actions, rewards = fields["actions"].take(slots, 0), fields["rewards"][slots] / self._task.scaling.reward_scale
+        endings = fields["terminated"][slots], fields["truncated"][slots]
+        return to_transitions([rows[:batch_size], actions, rewards, rows[batch_size:], *endings], self._task.device)
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint holds of the buffer."""
@@ -98,6 +108,20 @@ class Replay:
         self._fields = {name: values.numpy() for name, values in state["fields"].items()}
         self._aside = {slot: picture.numpy() for slot, picture in state["aside"].items()}
         self._origin, self._added = state["origin"].numpy(), state["added"]
+        self._latest, self._scaled_by = [], None
+
+    def _offset_scales(self) -> Scales:
+        """The current scales, in float32, for offsets from the origin."""
+        if (scales := self._task.scaling.scales) is not self._scaled_by:
+            mean, spread = (scales.mean - self._origin).astype(np.float32), scales.spread.astype(np.float32)
+            self._scaled_by, self._scales = scales, scales._replace(mean=mean, spread=spread)
+        return self._scales
+
+    def _pictures(self, slots: list[int]) -> np.ndarray:
+        """Those of the slots, and then their next ones."""
+        stored, follower = self._fields["pictures"], self._fields["follower"]
+        following = [self._aside[slot] if slot in self._aside else stored[follower[slot]] for slot in slots]
+        return np.array([stored[slot] for slot in slots] + following)
 
     def _add_pictures(self, slots: list[int], pictures: np.ndarray, next_pictures: np.ndarray) -> None:
         stored = self._fields["pictures"]
@@ -112,11 +136,12 @@ class Replay:
     def _make_room(self, needed: int) -> None:
         """For the rest of the run. The system hands over each page of memory only when it is first written."""
         size = min(max(self._task.budget + 1024, 2 * needed), self.capacity)
-        row_bytes = sum(values.itemsize * int(np.prod(values.shape[1:])) for values in self._fields.values())
-        if size > (most := int(0.9 * psutil.virtual_memory().available / row_bytes)):
+        row_bytes = sum(values.itemsize * math.prod(values.shape[1:]) for values in self._fields.values())
+        room = psutil.virtual_memory().available // row_bytes
+        if size > 0.9 * room:
             raise MemoryError(
-                f"A replay buffer of {size:,} transitions takes {size * row_bytes / 1e9:,.1f} GB, and there is memory "
-                f"for {most:,}. Set `buffer_size` to that or less."
+                f"A replay buffer of {size:,} transitions takes {size * row_bytes / 1e9:,.1f} GB, which is more memory "
+                f"than is free. Set `buffer_size` to {int(0.8 * room):,} or less."
             )
         for name, values in self._fields.items():
             self._fields[name] = np.empty((size, *values.shape[1:]), values.dtype)

@@ -26,16 +26,33 @@ class Moments:
 
 
 class Scales(NamedTuple):
-    """Standardizes each column. Past `limit`, values grow only logarithmically, so that rare ones stay apart."""
+    """Divides the first columns, the pixels, by `brightest`, and standardizes the others.
+
+    Past `limit`, values grow only logarithmically, so that rare ones stay apart.
+    """
 
     mean: np.ndarray
     spread: np.ndarray
     limit: float
+    brightest: np.ndarray = np.ones(0, np.float32)
     clips: bool = False  # as the policies in files of format 1 were trained to
 
     def apply(self, rows: np.ndarray) -> np.ndarray:
-        scaled = ((rows - self.mean) / self.spread).astype(np.float32, copy=False)
-        is_within = self.limit == math.inf or np.abs(scaled).max() <= self.limit
+        if pixels := len(self.brightest):
+            return self.joined(rows[:, :pixels], rows[:, pixels:])
+        return self.standardized(rows)
+
+    def joined(self, pictures: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """Scaled rows, from their two halves."""
+        rows = np.empty((len(numbers), len(self.brightest) + len(self.mean)), np.float32)
+        np.divide(pictures, self.brightest, out=rows[:, : len(self.brightest)])
+        rows[:, len(self.brightest) :] = self.standardized(numbers)
+        return rows
+
+    def standardized(self, numbers: np.ndarray) -> np.ndarray:
+        scaled = ((numbers - self.mean) / self.spread).astype(np.float32, copy=False)
+        sizes = np.abs(scaled)
+        is_within = not sizes.size or sizes.item(sizes.argmax()) <= self.limit  # argmax is far quicker than max
         return scaled if is_within else self.limited(scaled, np.arcsinh)
 
     def limited(self, scaled: Any, asinh: Callable[[Any], Any]) -> Any:
@@ -55,11 +72,10 @@ class Scaling:
         self.enabled: bool | None = None  # until the first environments are made
         self.settled = False  # while set, observations keep their present scales
         self.borrowed = False  # in a worker, whose scales are set by the owner of the statistics, who takes its rows
-        brightest = [np.full(part.low.size, part.high.max() or 1) for part in layout.pictures]
-        spread = np.concatenate([*brightest, np.ones(layout.size - layout.pixels)], dtype=layout.dtype)
-        self.scales, self.reward_scale = Scales(np.zeros_like(spread), spread, math.inf), 1.0
-        self.columns = layout.numbers
-        self.observation_moments, self.return_moments = Moments(len(spread[self.columns])), Moments(1)
+        brightest = [np.full(part.size, part.space.high.max() or 1) for part in layout.pictures]
+        numbers, self.reward_scale = layout.size - layout.pixels, 1.0
+        self.scales = Scales(np.zeros(numbers), np.ones(numbers), math.inf, np.hstack([[], *brightest]).astype("f4"))
+        self.observation_moments, self.return_moments = Moments(numbers - layout.mask_size), Moments(1)
         self._rows: list[np.ndarray] = []
         self._sums: list[float] = []
 
@@ -69,7 +85,7 @@ class Scaling:
         self.enabled, self.scales = normalize, self.scales._replace(limit=LIMIT if normalize else math.inf)
 
     def watch(self, numbers: np.ndarray, discounted_sums: list[float]) -> None:
-        """Takes in the `columns` of some observations."""
+        """Takes in some observations, without their pictures and their mask."""
         if self.enabled:
             self._rows.append(numbers)
             self._sums += discounted_sums
@@ -83,13 +99,14 @@ class Scaling:
         return rows
 
     def _refresh(self, rows: np.ndarray, sums: list[float]) -> None:
-        (moments := self.observation_moments).add(rows)
+        self.observation_moments.add(rows)
         self.return_moments.add(np.array(sums))
         if not self.settled:
-            mean, spread, deviation = self.scales.mean.copy(), self.scales.spread.copy(), np.sqrt(moments.variance)
+            mean, deviation = self.observation_moments.mean, np.sqrt(self.observation_moments.variance)
             # A feature that has never moved has only rounding error for a spread.
-            spread[self.columns] = np.where(deviation > 1e-12 * np.abs(moments.mean), deviation, 1.0)
-            mean[self.columns] = moments.mean
+            spread = np.where(deviation > 1e-12 * np.abs(mean), deviation, 1.0)
+            mask = slice(len(mean), None)  # which stays zeros and ones
+            mean, spread = np.append(mean, self.scales.mean[mask]), np.append(spread, self.scales.spread[mask])
             self.scales = self.scales._replace(mean=mean, spread=spread)
         self.reward_scale = np.sqrt(self.return_moments.variance + self.return_moments.mean**2).item() or 1.0
 
@@ -98,8 +115,12 @@ class Scaling:
         return {"enabled": self.enabled, "scales": self.scales, "reward_scale": self.reward_scale, "moments": moments}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        mean, spread, limit, _ = state["scales"]
         self.enabled, self.reward_scale = state["enabled"], state["reward_scale"]
-        self.scales = Scales(np.asarray(mean), np.asarray(spread), limit)
+        self.scales = Scales(*map(as_array, state["scales"]))
         for moments, saved in zip((self.observation_moments, self.return_moments), state["moments"], strict=True):
-            moments.count, moments.mean, moments.variance = saved["count"], *map(np.asarray, [*saved.values()][1:])
+            vars(moments).update({name: as_array(value) for name, value in saved.items()})
+
+
+def as_array(value: Any) -> Any:
+    """Files hold arrays as tensors."""
+    return value.numpy() if hasattr(value, "numpy") else value

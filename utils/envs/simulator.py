@@ -1,11 +1,12 @@
 """One Gymnasium environment, held to Gymnasium's contract. Every call to an environment goes through here."""
 
+import itertools
 import math
 import warnings
 import weakref
-from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
@@ -17,38 +18,45 @@ from utils.envs.observations import Observations
 from utils.envs.source import OLD_GYM, Source, check_interface, layers_of
 from utils.isolation import Isolation
 
-# Applies only to an environment that has no TimeLimit wrapper.
-MAX_EPISODE_STEPS = 1_000_000
+MAX_EPISODE_STEPS = 1_000_000  # for an environment that has no TimeLimit wrapper
 FLAG_TYPES = {bool, np.bool_}
 _in_use: weakref.WeakValueDictionary[int, "Simulator"] = weakref.WeakValueDictionary()
+
+
+class Interface(NamedTuple):
+    """What all the copies of an environment have in common."""
+
+    layout: Observations
+    actions: Actions
+    limit: float  # on the steps of an episode
 
 
 class Simulator:
     """`observation` is the latest one as the environment gave it, and `features` is its flat copy, with the `mask`.
 
-    It reads observations as the simulator `like` does. Given the pickled factory as `hosted`, it runs in a new process.
+    Without `like`, it reads the environment's own spaces. Given the pickled factory as `hosted`, it runs in a new
+    process.
     """
 
-    def __init__(self, source: Source, seed: int, like: Any = None, hosted: bytes | None = None) -> None:
-        self._globals: Any = nullcontext()
-        self._call: Callable[[str, Any], Any] | None = None
+    def __init__(self, source: Source, seed: int, like: Interface | None = None, hosted: bytes | None = None) -> None:
         self.env: Any
+        self.has_mask = bool(like.layout.mask_size) if like else None  # or else the first reset shows it
         self.mask: np.ndarray | None = None
         if hosted:
             self.env = hosting.HostedEnv(hosted, seed, str(source.dtype).removeprefix("torch."))
-            self.close, self._call, self.limit = weakref.finalize(self, self.env.close), self.env.call, like.limit
+            self._reset, self._step = partial(self.env.call, "reset"), partial(self.env.call, "step")
         else:
-            with Isolation(seed + 1, dtype=source.dtype):  # a constructor may reseed the global generators
-                self.env, dtype = source(), torch.get_default_dtype()
+            local = Local(source, seed)
+            self.env, self._reset, self._step = local.env, local.reset, local.step
             if (other := _in_use.get(id(self.env.unwrapped))) and other.close.alive:
                 raise ValueError("The function returns the same environment every time. Build a new one inside it.")
-            self.close, _in_use[id(self.env.unwrapped)] = weakref.finalize(self, self.env.close), self
-            self._is_new, self._globals = True, Isolation(seed, "cuda" if torch.cuda.is_initialized() else "cpu", dtype)
-            has_limit = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(self.env))
-            self.limit = math.inf if has_limit else MAX_EPISODE_STEPS
-        self.layout: Observations = like and like.layout
-        self.actions: Actions = like and like.actions
-        self.has_mask = bool(like and like.layout.mask_size)
+            _in_use[id(self.env.unwrapped)] = self
+        self.close: Any = weakref.finalize(self, self.env.close)
+        try:
+            self.layout, self.actions, self.limit = like or _interface_of(self.env)
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -57,27 +65,28 @@ class Simulator:
         self.close()
 
     def reset(self, seed: int | None = None) -> None:
-        result = self._call("reset", seed) if self._call else self._reset_here(seed)
+        result = self._reset(seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError(f"`reset` must end with `return observation, {{}}`, and gave {result!r}. {OLD_GYM}")
-        if self.layout is None:
-            self.actions, self.has_mask = Actions(self.env.action_space), "action_mask" in result[1]
-            self.layout = Observations(self.env.observation_space, self.actions.size * self.has_mask)
+        if self.has_mask is None:
+            self.has_mask = "action_mask" in result[1]
+            self.layout = Observations(self.layout.space, self.actions.size) if self.has_mask else self.layout
         self.episode_steps, self.episode_return = 0, 0.0
         self._observe(*result, ended=False)
+        self.first_features = self.features
 
     def step(self, action: Any) -> tuple[float, bool, bool]:
         """Returns the reward, `terminated` and `truncated`."""
-        with self._globals:
-            result = self._call("step", action) if self._call else self.env.step(action)
-        if not isinstance(result, tuple | list) or len(result) != 5:
+        result = self._step(action)
+        if not isinstance(result, (tuple, list)) or len(result) != 5:
             raise TypeError(f"`step` must return five values. {OLD_GYM}")
         observation, reward, terminated, truncated, info = result
         if type(terminated) not in FLAG_TYPES or type(truncated) not in FLAG_TYPES:
             terminated, truncated = _as_flag(terminated), _as_flag(truncated)
         self.episode_steps += 1
         self._observe(observation, info if isinstance(info, dict) else {}, terminated or truncated)
-        if not math.isfinite(number := reward if type(reward) is float else _as_number(reward)):
+        number = float(reward) if isinstance(reward, float) else _as_number(reward)
+        if not math.isfinite(number):
             raise FloatingPointError(f"The reward is {number} at step {self.episode_steps} of an episode.")
         self.episode_return += number
         if self.episode_steps >= self.limit and not (terminated or truncated):
@@ -85,36 +94,61 @@ class Simulator:
             warnings.warn(f"An episode was cut off after {self.limit:,} steps. {advice}", stacklevel=1)
         return number, bool(terminated), bool(truncated)
 
-    def _reset_here(self, seed: int | None) -> Any:
-        """From its first reset on, the environment has its own copy of each global generator that it uses there."""
-        if self._is_new:
-            check_interface(self.env)
-        with self._globals:
-            result = hosting.reset(self.env, seed)
-        if self._is_new:
-            self._is_new, self._globals = False, self._globals.narrowed() or nullcontext()
-        return result
-
     def _observe(self, observation: Any, info: dict[str, Any], ended: bool) -> None:
-        self.observation, self.success, self.mask = observation, info.get("is_success"), None
         if self.has_mask or "action_mask" in info:
-            self._read_mask(info.get("action_mask"), ended)
-        self.features = self.layout.read(observation, self.mask)
+            self.mask = self._read_mask(info.get("action_mask"), ended)
+        self.observation, self.info = observation, info
+        self.features = features = self.layout.read(observation, self.mask)
         # Any NaN or infinity reaches the dot product, which is several times quicker than np.isfinite.
-        if not math.isfinite(self.features.dot(self.features)) and not np.isfinite(self.features).all():
+        if not math.isfinite(features.dot(features)) and not np.isfinite(features).all():
             raise FloatingPointError(
                 f"The observation holds NaN or infinity at step {self.episode_steps} of an episode: {observation!r}"
             )
 
-    def _read_mask(self, given: Any, ended: bool) -> None:
-        if self.has_mask and given is not None and (mask := self.actions.read_mask(given)).any():
-            self.mask = mask
-        elif not ended:
-            fault = "allows no action" if self.has_mask and given is not None else "comes at some steps only"
-            raise ValueError(
-                f"The `action_mask` {fault}, at step {self.episode_steps} of an episode. Until the episode ends, "
-                "`reset` and every `step` must give one in `info`, with a legal action."
-            )
+    def _read_mask(self, given: Any, ended: bool) -> np.ndarray | None:
+        is_given = self.has_mask and given is not None
+        if is_given and (mask := self.actions.read_mask(given)).any():
+            return mask
+        if ended:
+            return None
+        raise ValueError(
+            f"The `action_mask` {'allows no action' if is_given else 'comes at some steps only'}, at step "
+            f"{self.episode_steps} of an episode. Until the episode ends, `reset` and every `step` must give one in "
+            "`info`, with a legal action."
+        )
+
+
+class Local:
+    """An environment in this process. It has its own copy of each global generator that its first reset uses."""
+
+    def __init__(self, source: Source, seed: int) -> None:
+        with Isolation(seed + 1, dtype=source.dtype):  # a constructor may reseed the global generators
+            self.env, self._dtype = source(), torch.get_default_dtype()
+        self._seeds, self._is_new = itertools.count(seed), True
+        self._globals: Isolation | None = None
+
+    def reset(self, seed: int | None) -> Any:
+        if seed is None or not (self._is_new or self._globals):
+            with self._globals or nullcontext():
+                return hosting.reset(self.env, seed)
+        isolation = Isolation(next(self._seeds), "cuda" if torch.cuda.is_initialized() else "cpu", self._dtype)
+        with isolation:
+            result = hosting.reset(self.env, seed)
+        self._is_new, self._globals = False, isolation.narrowed()
+        return result
+
+    def step(self, action: Any) -> Any:
+        if self._globals is None:
+            return self.env.step(action)
+        with self._globals:
+            return self.env.step(action)
+
+
+def _interface_of(env: gym.Env) -> Interface:
+    check_interface(env)
+    has_limit = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))
+    limit = math.inf if has_limit else MAX_EPISODE_STEPS
+    return Interface(Observations(env.observation_space), Actions(env.action_space), limit)
 
 
 def _as_flag(flag: Any) -> bool:

@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 
 Path = tuple[Any, ...]  # the keys and indices that lead to a part
+CHOICES = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
 def parts_of(space: spaces.Space, path: Path = ()) -> list[tuple[Path, Any]]:
@@ -18,15 +19,15 @@ def parts_of(space: spaces.Space, path: Path = ()) -> list[tuple[Path, Any]]:
     return [part for key, child in children for part in parts_of(child, (*path, key))]
 
 
-def taken_apart(space: spaces.Space, member: Any) -> list[Any]:
+def taken_apart(space: Any, member: Any) -> list[Any]:
     """The member's value for each of `parts_of(space)`. A dict is read by its keys, whatever their order."""
+    if space.shape is not None:
+        return [member]
     if isinstance(space, spaces.Dict):
         if not hasattr(member, "keys") or set(member.keys()) != set(space.keys()):
             raise ValueError(f"it must be a dict with exactly the keys {list(space.keys())}")
         return [value for key, child in space.items() for value in taken_apart(child, member[key])]
-    if isinstance(space, spaces.Tuple):
-        return [value for pair in zip(space.spaces, member, strict=True) for value in taken_apart(*pair)]
-    return [member]
+    return [value for pair in zip(space.spaces, member, strict=True) for value in taken_apart(*pair)]
 
 
 def put_together(space: spaces.Space, values: Iterator[Any]) -> Any:
@@ -38,23 +39,24 @@ def put_together(space: spaces.Space, values: Iterator[Any]) -> Any:
     return next(values)
 
 
-def as_numbers(value: Any, dtype: Any = np.float64) -> np.ndarray:
+def as_numbers(value: Any) -> np.ndarray:
     """A flat copy. A list such as [x, v] often holds an array, since x took on the shape of an action."""
     if isinstance(value, torch.Tensor):
-        value = value.detach().double().numpy(force=True)
+        value = value.double().numpy(force=True)
     try:
-        return np.array(value, dtype).ravel()
+        return np.array(value, np.float64).ravel()
     except (ValueError, RuntimeError):
         if not isinstance(value, list | tuple):
             raise
-        return np.concatenate([as_numbers(part, dtype) for part in value])
+        return np.concatenate([as_numbers(part) for part in value])
 
 
-def choices_of(part: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The first value of each choice in a Discrete, MultiDiscrete or MultiBinary, and how many values it has."""
+def ranges_of(part: Any) -> list[range]:
+    """The values that each choice in a Discrete, MultiDiscrete or MultiBinary can take."""
     if isinstance(part, spaces.MultiBinary):
-        return np.zeros(part.shape, int).ravel(), np.full(part.shape, 2).ravel()
-    return np.ravel(part.start).astype(int), np.ravel(part.nvec if hasattr(part, "nvec") else part.n).astype(int)
+        return [range(2)] * int(np.prod(part.shape))
+    starts, counts = np.ravel(part.start).tolist(), np.ravel(part.nvec if hasattr(part, "nvec") else part.n).tolist()
+    return [range(start, start + count) for start, count in zip(starts, counts, strict=True)]
 
 
 def to_data(space: spaces.Space) -> dict[str, Any]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from utils.envs.replay import Replay, Transitions, to_tensor
+from utils.envs.replay import Replay, Transitions, to_tensor, to_transitions
 from utils.envs.simulator import Simulator
 from utils.settings import COUNT
 
@@ -39,19 +39,37 @@ class Tally:
     latest_episode: Episode | None = None
 
 
+class Ledger:
+    """The sums of one environment's present episode, which goes into the tally when it ends."""
+
+    def __init__(self, simulator: Simulator, gamma: float) -> None:
+        self.simulator, self.gamma = simulator, gamma
+        self.discounted_return = 0.0  # the first reward counts most
+        self.discounted_sum = 0.0  # the latest reward counts most: this sets the reward scale
+        self.first_action = np.empty(0)
+
+    def close_episode(self, terminated: bool, tally: Tally) -> None:
+        simulator = self.simulator
+        tail_discount = 0.0 if terminated else self.gamma**simulator.episode_steps
+        tally.latest_episode = Episode(
+            simulator.first_features, self.first_action, self.discounted_return, simulator.features, tail_discount
+        )
+        flag = simulator.info.get("is_success")
+        tally.episodes.append((tally.steps, simulator.episode_return, None if flag is None else float(np.all(flag))))
+        self.discounted_sum = self.discounted_return = 0.0
+
+
 class Envs:
     """Made by `Task.make_envs`. An environment whose episode ends is reset at once, and the reset is not a step."""
 
     def __init__(self, task: "Task", simulators: list[Simulator], seeds: list[int], gamma: float) -> None:
         self._task, self._simulators, self._gamma = task, simulators, gamma
+        self._ledgers = [Ledger(simulator, gamma) for simulator in simulators]
         self._map: Any = ThreadPoolExecutor(len(simulators)).map if task.parallel_envs else map
-        self._discounted_sums = [0.0] * len(simulators)  # the latest reward counts most: this sets the reward scale
-        self._discounted_returns = [0.0] * len(simulators)  # the first reward counts most
-        self._openings: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         with torch.enable_grad():
             list(self._map(Simulator.reset, simulators, seeds))
         self._raw = np.array([simulator.features for simulator in simulators])
-        task.scaling.watch(self._raw[:, task.scaling.columns], [])
+        task.scaling.watch(self._raw[:, task.observations.numbers], [])
         self._scaled = task.scaling.scales.apply(self._raw)
 
     @property
@@ -96,56 +114,51 @@ class Envs:
 
     def _to_tensors(self, arrays: list[np.ndarray]) -> Transitions:
         arrays[2] = (arrays[2] / self._task.scaling.reward_scale).astype(np.float32)
-        return Transitions(*[to_tensor(array, self._task.device) for array in arrays])
+        return to_transitions(arrays, self._task.device)
 
     def _advance(self, actions: Tensor, indices: Sequence[int]) -> tuple[list[np.ndarray], np.ndarray]:
         """The fields of `Transitions`, with rewards not yet scaled, and the raw next observations."""
-        chosen, scaling, tally = actions.numpy(force=True).copy(), self._task.scaling, self._task.tally
+        chosen, scaling = actions.numpy(force=True).copy(), self._task.scaling
         if len(chosen) != len(indices):
             raise ValueError(f"Expected one action for each of {len(indices)} environments, got {len(chosen)}.")
-        simulators = [self._simulators[index] for index in indices]
-        taken = self._task.actions.to_env(chosen)
-        for row, simulator in enumerate(simulators):
-            if not simulator.episode_steps:
-                self._openings[indices[row]] = simulator.features, chosen[row]
-            if simulator.mask is not None and not simulator.mask[chosen[row]]:
-                # Like clipping, this is a part of the dynamics, for an algorithm that takes no notice of masks.
-                (taken[row],) = self._task.actions.to_env(np.random.choice(np.flatnonzero(simulator.mask), 1))
-        outcomes, sums, ended = [], [], []
-        try:
-            with torch.enable_grad():  # an environment may use autograd
-                for index, outcome in zip(indices, self._map(Simulator.step, simulators, taken), strict=True):
-                    tally.steps += 1
-                    outcomes.append(outcome)
-                    sums.append(self._account(index, *outcome))
-                    ended += [self._simulators[index]] * (outcome[1] or outcome[2])
-                raw_next = np.array([simulator.features for simulator in simulators])
-                list(self._map(Simulator.reset, ended, repeat(None)))
-        except FloatingPointError as error:
-            step = tally.steps + (len(outcomes) < len(indices))
-            raise FloatingPointError(f"Stopped at step {step:,} of the run. {error}") from None
-
         everyone = len(indices) == len(self._simulators)
+        simulators = self._simulators if everyone else [self._simulators[index] for index in indices]
+        with nullcontext() if torch.is_grad_enabled() else torch.enable_grad():  # an environment may use autograd
+            outcomes, sums, ended = self._step_each(simulators, indices, chosen)
+            self._raw = raw_next = np.array([simulator.features for simulator in simulators])
+            if ended or not everyone:
+                list(self._map(Simulator.reset, ended))
+                self._raw = np.array([simulator.features for simulator in self._simulators])
         observations = self._scaled if everyone else self._scaled[indices]
-        self._raw = raw_next if everyone and not ended else np.array([each.features for each in self._simulators])
         # The statistics are those of what the policy acts on: an episode's first observation, and not its last.
-        scaling.watch((self._raw if everyone else self._raw[indices])[:, scaling.columns], sums)
+        scaling.watch(self._raw[slice(None) if everyone else indices, self._task.observations.numbers], sums)
         next_observations = scaling.scales.apply(raw_next)
         self._scaled = next_observations if self._raw is raw_next else scaling.scales.apply(self._raw)
         rewards, terminations, truncations = map(np.array, zip(*outcomes, strict=True))
         return [observations, chosen, rewards, next_observations, terminations, truncations], raw_next
 
-    def _account(self, index: int, reward: float, terminated: bool, truncated: bool) -> float:
-        """Adds a step to its episode's sums, and returns the one that sets the reward scale."""
-        simulator, gamma, tally = self._simulators[index], self._gamma, self._task.tally
-        self._discounted_returns[index] += gamma ** (simulator.episode_steps - 1) * reward
-        self._discounted_sums[index] = discounted_sum = gamma * self._discounted_sums[index] + reward
-        if terminated or truncated:
-            tail = 0.0 if terminated else gamma**simulator.episode_steps
-            tally.latest_episode = Episode(
-                *self._openings[index], self._discounted_returns[index], simulator.features, tail
-            )
-            success = None if simulator.success is None else float(np.all(simulator.success))
-            tally.episodes.append((tally.steps, simulator.episode_return, success))
-            self._discounted_sums[index] = self._discounted_returns[index] = 0.0
-        return discounted_sum
+    def _step_each(self, simulators: list[Simulator], indices: Sequence[int], chosen: np.ndarray) -> tuple[list, ...]:
+        """Each one's outcome and discounted sum of rewards, and those whose episodes ended."""
+        tally, gamma, taken = self._task.tally, self._gamma, self._task.actions.to_env(chosen)
+        for row, simulator in enumerate(simulators if self._task.observations.mask_size else []):
+            if simulator.mask is not None and not simulator.mask[chosen[row]]:
+                # Like clipping, this is a part of the dynamics, for an algorithm that takes no notice of masks.
+                (taken[row],) = self._task.actions.to_env(np.random.choice(np.flatnonzero(simulator.mask), 1))
+        outcomes, sums, ended = [], [], []
+        try:
+            for row, outcome in enumerate(self._map(Simulator.step, simulators, taken)):
+                reward, terminated, truncated = outcome
+                ledger, age = self._ledgers[indices[row]], simulators[row].episode_steps - 1
+                tally.steps += 1
+                if not age:
+                    ledger.first_action = chosen[row]
+                ledger.discounted_return += gamma**age * reward
+                ledger.discounted_sum = gamma * ledger.discounted_sum + reward
+                outcomes.append(outcome)
+                sums.append(ledger.discounted_sum)
+                if terminated or truncated:
+                    ledger.close_episode(terminated, tally)
+                    ended.append(simulators[row])
+        except FloatingPointError as error:
+            raise FloatingPointError(f"Stopped at step {tally.steps + 1:,} of the run. {error}") from None
+        return outcomes, sums, ended

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any, Literal, TypeVar
 
 import gymnasium as gym
@@ -10,9 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from utils.envs.observations import picture_axes
 from utils.envs.scaling import Scaling
-from utils.envs.simulator import Simulator
+from utils.envs.simulator import Interface, Simulator
 from utils.envs.source import EnvSource, Source
 from utils.envs.stepping import Envs, Tally
 from utils.envs.trials import check_separate, check_wrappers
@@ -43,14 +41,11 @@ class Task:
         with Simulator(self.source, seed) as probe, torch.enable_grad():
             probe.reset(seed)
             check_wrappers(probe.env)
-        self._like = SimpleNamespace(layout=probe.layout, actions=probe.actions, limit=probe.limit)
+        self._like = Interface(probe.layout, probe.actions, probe.limit)
         self.observations, self.actions, self.observation_space = probe.layout, probe.actions, probe.layout.space
         self.actions.refuse_doubtful_bounds()
-        self.observation_size, self.action_size, self.discrete = (
-            probe.layout.size,
-            probe.actions.size,
-            probe.actions.discrete,
-        )
+        self.observation_size = self._feature_size = probe.layout.size
+        self.action_size, self.discrete = probe.actions.size, probe.actions.discrete
         self.scaling, self.tally, self.seed = Scaling(self.observations), Tally(), seed
         # The present stretch of training runs from the step `start` to the step `budget`.
         self.start = self.budget = self.inherited_steps = 0
@@ -124,19 +119,13 @@ class Task:
         """
         self.used.add("encoder")
         layout, builder = self.observations, self.builders["encoder"]
-        shapes, orders = (
-            [part.shape for part in layout.pictures],
-            [picture_axes(part) or () for part in layout.pictures],
-        )
-        seen = [[shape[axis] for axis in order] for shape, order in zip(shapes, orders, strict=True)]
-        given = [(math.prod(sides[:-2]), *sides[-2:]) for sides in seen]
-        if builder and not shapes:
-            shape = layout.space.shape if isinstance(layout.space, gym.spaces.Box) else None
-            given = shapes = [shape or (layout.size - layout.mask_size,)]
-            orders = [tuple(range(-len(shapes[0]), 0))]
-        parts = [Built("encoder", builder or convolutional, (shape,), shape) for shape in given]
-        size = layout.size + sum(part.size - math.prod(part.shape) for part in parts)
-        return Encoder(parts, shapes, orders) if parts else nn.Identity(), size
+        parts = [Built.for_picture(builder or convolutional, part.shape, part.axes) for part in layout.pictures]
+        if builder and not parts:
+            is_array = isinstance(layout.space, gym.spaces.Box) and layout.space.shape
+            shape = layout.space.shape if is_array else (layout.size - layout.mask_size,)
+            parts = [Built("encoder", builder, (shape,), shape)]
+        self._feature_size = layout.size + sum(part.size - math.prod(part.shape) for part in parts)
+        return Encoder(parts) if parts else nn.Identity(), self._feature_size
 
     def head(
         self, inputs: int, outputs: int, hidden: Sequence[int], activation: Builder = nn.Tanh, output_gain: float = 1.0
@@ -146,14 +135,17 @@ class Task:
         If it has `action_size` outputs, or one more for a value, then those of illegal actions are `ILLEGAL`.
         """
         self.used.add("network")
+        builder, mask_size = self.builders["network"], self.observations.mask_size
+        if mask_size and inputs < self._feature_size:
+            raise ValueError("A `head` finds the action mask in the features of `task.encoder()`, so it must read all.")
+        inputs -= mask_size
         head: nn.Module
-        inputs -= (mask_size := self.observations.mask_size)
-        if builder := self.builders["network"]:
-            if (head := Built("network", builder, (inputs, outputs), (inputs,))).size != outputs:
-                raise ValueError(f"`network({inputs}, {outputs})` must give {outputs} outputs a row, got {head.size}.")
-        else:
+        if builder is None:
             head = mlp(inputs, hidden, outputs, activation, output_gain)
-        return Masked(head, mask_size, scores=outputs - mask_size in (0, 1)) if mask_size else head
+        elif (head := Built("network", builder, (inputs, outputs), (inputs,))).size != outputs:
+            raise ValueError(f"`network({inputs}, {outputs})` must give {outputs} outputs a row, got {head.size}.")
+        scores = outputs - mask_size in (0, 1)
+        return Masked(head, self._feature_size - mask_size, mask_size, scores) if mask_size else head
 
     def keep(self, **things: Any) -> None:
         """Names what a checkpoint holds: objects with a `state_dict`, tensors, and lists of tensors.

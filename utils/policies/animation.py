@@ -61,7 +61,7 @@ def _drawn(source: Source, seed: int) -> Simulator:
         arguments[0].render_mode = "rgb_array"
 
     with mock.patch.object(kind, "__init__", with_mode):
-        return Simulator(source, seed)
+        return Simulator(source, seed + 2**30)
 
 
 def _frame(game: gym.Env) -> Image.Image:

@@ -1,69 +1,74 @@
 """A greedy policy in tensor operations alone, from raw observations to the environment's actions."""
 
+import math
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from utils.envs.actions import Actions
 from utils.envs.observations import Observations
 from utils.envs.scaling import Scales
-from utils.envs.spaces import choices_of, put_together, taken_apart
+from utils.envs.spaces import put_together, taken_apart
 
 
 class Deployed(nn.Module):
     """Made by `Policy.as_module`. It does not check its input, since an exported graph could not."""
 
+    __getattr__: Callable[[str], Any]  # the buffers
+
     def __init__(self, network: Any, layout: Observations, actions: Actions, scales: Scales) -> None:
         super().__init__()
         self.network, self.layout, self.actions, self.scales = network, layout, actions, scales
         self.dtypes = [torch.from_numpy(np.empty(0, part.dtype)).dtype for part in actions.parts]
-        arrays = {"mean": scales.mean, "spread": scales.spread}
+        arrays = {"mean": scales.mean, "spread": scales.spread, "brightest": scales.brightest}
         if actions.discrete:
             arrays["combinations"] = actions.combinations(np.arange(actions.size))
         else:
             arrays |= {"center": actions.center, "radius": actions.radius, "low": actions.low, "high": actions.high}
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(array))
-        self.ranges = [_ranges(part) for part in layout.parts]
 
     def forward(self, observations: Any, mask: Tensor | None = None) -> Any:
         """`mask` is (batch, choices), and true where an action is legal."""
-        own, actions, values = dict(self.named_buffers()), self.actions, taken_apart(self.layout.space, observations)
-        blocks = [_columns(values[index], self.ranges[index]).to(own["mean"].dtype) for index in self.layout.order]
-        legal = None if mask is None else reduce(_every_pair, mask.to(blocks[0].dtype).split(actions.counts, 1))
+        legal = None if mask is None else reduce(_every_pair, mask.double().split(self.actions.counts, 1))
+        outputs = self.network(self._scaled(observations, legal))[:, : self.actions.size]
+        return self._to_env(outputs if legal is None else outputs.masked_fill(legal == 0, -math.inf))
+
+    def _scaled(self, observations: Any, legal: Tensor | None) -> Tensor:
+        pictures, numbers = [], []
+        for part, batch in zip(self.layout.parts, taken_apart(self.layout.space, observations), strict=True):
+            rows = batch.reshape(batch.shape[0], -1)
+            if part.axes:
+                pictures.append(rows.float())
+            else:
+                numbers.append(_one_hot(rows, part.ranges).double() if part.ranges else rows.double())
         if self.layout.mask_size:
-            blocks.append(blocks[0].new_ones(blocks[0].shape[0], actions.size) if legal is None else legal)
-        scaled = ((torch.cat(blocks, 1) - own["mean"]) / own["spread"]).float()
-        scaled = self.scales.limited(scaled, torch.asinh) if self.scales.limit < np.inf else scaled
-        outputs = self.network(scaled)[:, : actions.size]
-        if actions.discrete:
-            numbers = own["combinations"][
-                (outputs if legal is None else outputs.masked_fill(legal == 0, -np.inf)).argmax(1)
-            ]
+            numbers.append(self.mean.new_ones(rows.shape[0], self.actions.size) if legal is None else legal)
+        halves = [torch.cat(pictures, 1) / self.brightest] if pictures else []
+        if numbers:
+            scaled = ((torch.cat(numbers, 1) - self.mean) / self.spread).float()
+            halves.append(self.scales.limited(scaled, torch.asinh) if self.scales.limit < math.inf else scaled)
+        return torch.cat(halves, 1)
+
+    def _to_env(self, outputs: Tensor) -> Any:
+        if self.actions.discrete:
+            numbers = self.combinations[outputs.argmax(1)]
         else:
-            numbers = (own["center"] + own["radius"] * outputs.double()).maximum(own["low"]).minimum(own["high"])
-        members = (
-            (block if actions.discrete or dtype.is_floating_point else block.round()).to(dtype).reshape(-1, *part.shape)
-            for block, dtype, part in zip(numbers.split(actions.widths, 1), self.dtypes, actions.parts, strict=True)
-        )
-        return put_together(actions.space, members)
+            numbers = (self.center + self.radius * outputs.double()).maximum(self.low).minimum(self.high)
+        members, blocks = [], numbers.split(self.actions.widths, 1)
+        for block, dtype, part in zip(blocks, self.dtypes, self.actions.parts, strict=True):
+            is_rounded = block.is_floating_point() and not dtype.is_floating_point
+            members.append((block.round() if is_rounded else block).to(dtype).reshape(-1, *part.shape))
+        return put_together(self.actions.space, iter(members))
 
 
-def _ranges(part: spaces.Space) -> list[tuple[int, int]]:
-    """Of each choice that becomes one-hot."""
-    if not isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
-        return []
-    return [(int(start), int(start + count)) for start, count in zip(*choices_of(part), strict=True)]
-
-
-def _columns(batch: Tensor, ranges: list[tuple[int, int]]) -> Tensor:
-    rows = batch.reshape(batch.shape[0], -1)
-    one_hots = [rows[:, [index]] == torch.arange(*ends, device=rows.device) for index, ends in enumerate(ranges)]
-    return torch.cat(one_hots, 1) if ranges else rows
+def _one_hot(rows: Tensor, ranges: list[range]) -> Tensor:
+    values = [torch.arange(each.start, each.stop, device=rows.device) for each in ranges]
+    return torch.cat([column == each for column, each in zip(rows.long().split(1, 1), values, strict=True)], 1)
 
 
 def _every_pair(first: Tensor, second: Tensor) -> Tensor:

@@ -26,8 +26,8 @@ def evaluate(policy: Player, env: EnvSource, episodes: int = 20, *, seed: int = 
     """
     episodes, seed, source = COUNT.check("episodes", episodes), WHOLE.check("seed", seed), Source(env)
     returns, longest = [], 0
-    # A plain function is its author's own code, and keeps their default dtype.
-    with Isolation(seed + 2**31, dtype=source.dtype), Simulator(source, seed) as simulator:
+    # The offsets keep the global streams of the policy and the environment apart from those that `reset` may choose.
+    with Isolation(seed + 2**31, dtype=source.dtype), Simulator(source, seed + 2**30) as simulator:
         for number in range(episodes):
             for _ in play(policy, simulator, seed + number, SWITCH.check("sample", sample)):
                 pass

@@ -14,7 +14,7 @@ from utils.envs import spaces
 from utils.envs.actions import Actions
 from utils.envs.observations import Observations
 from utils.envs.replay import CPU, to_tensor
-from utils.envs.scaling import Scales
+from utils.envs.scaling import Scales, as_array
 from utils.envs.task import Task
 from utils.files import PathLike, read_tensors, write_tensors
 from utils.networks import Builder
@@ -147,7 +147,7 @@ def read_policy(path: PathLike, builders: Mapping[str, Builder | None], strict: 
     if data["version"] == 1:
         scales = Scales(data["mean"].numpy(), data["spread"].numpy(), data["clip"], clips=True)
         return Policy(layers.from_format_1(data["layers"]), Observations(observation_space, 0, False), actions, scales)
-    scales = Scales(**data["scales"] | {name: data["scales"][name].numpy() for name in ("mean", "spread")})
+    scales = Scales(**{name: as_array(value) for name, value in data["scales"].items()})
     with torch.random.fork_rng([], device_type="cpu"):  # a builder draws weights that are then overwritten
         if sampler := data["sampler"]:
             sampler = Sampler(**sampler | {"network": layers.from_data(sampler["network"], builders, strict=False)})
