@@ -13,14 +13,15 @@ from tests.benchmarks.speed.options import Options
 # Imported on demand, because every measuring process imports this file and must start without any library loaded.
 SECTIONS = {
     "rates": "steps per second against the peers, at equal settings",
-    "wait": "seconds to a solving policy, against the peers",
+    "two_cores": "the same, when each library may use two cores",
+    "pictures": "the same, for PPO on Pong",
+    "compiling": "seconds until a compiled run has made its first updates, cold and from the cache",
     "others": "steps per second of the algorithms that have no peer",
-    "helpers": "import, train's overhead, evaluate, act, plot and animate",
+    "helpers": "import, train's overhead, evaluating, acting, saving and the features of `train`",
     "sweeps": "a sweep of 8 runs against the same runs in sequence",
     "long_runs": "time and memory of a run ten times the usual length",
     "widths": "steps per second against the networks' width",
     "breakdown": "where a step's time goes",
-    "techniques": "what each technique bought",
 }
 
 
@@ -33,7 +34,6 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="such as cuda")
     parser.add_argument("--quick", action="store_true", help="a smoke test: too short to mean anything, and not stored")
     parser.add_argument("--only", default="", metavar="TEXT", help="just the rows whose names hold TEXT; not stored")
-    parser.add_argument("--seeds", nargs="+", type=int, help="for the wait, in place of 0 to 4; not stored")
     parser.add_argument("--busy", action="store_true", help="count CPU seconds, for a machine in use; not stored")
     parser.add_argument("--into", type=Path, metavar="FOLDER", help="store there instead, even a partial run")
     arguments = parser.parse_args()
@@ -47,7 +47,7 @@ def main() -> None:
         check_device(arguments.device)
     except (ValueError, RuntimeError) as error:
         parser.error(str(error))
-    options = Options(arguments.device, arguments.quick, arguments.only, tuple(arguments.seeds or ()), arguments.busy)
+    options = Options(arguments.device, arguments.quick, arguments.only, arguments.busy)
     folder = arguments.into or (records.FOLDER if options == Options(options.device) else None)
     for name in arguments.sections or SECTIONS:
         print(f"\n{name}: {SECTIONS[name]}", flush=True)

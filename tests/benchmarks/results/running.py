@@ -16,12 +16,11 @@ FINISHED_RUNS = BOOK.parent / "_build" / "results"
 
 
 def run_study(name: str, study: Study, n_jobs: int) -> None:
-    """Only a complete study replaces the stored file. Until then, its finished runs wait in FINISHED_RUNS."""
+    """Only a complete study replaces the stored file. Until then, its runs wait in FINISHED_RUNS."""
     origin = stored.provenance("torch", "gymnasium", "mujoco")
     budget: dict[str, Any] = {"steps": study.steps, "episodes": study.episodes}
-    results = sweep(study.variants, study.env, seeds=study.seeds, n_jobs=n_jobs, save_to=FINISHED_RUNS / name, **budget)
-    if any(len(runs) < study.seeds for runs in results.runs.values()):
-        raise KeyboardInterrupt
+    folder = FINISHED_RUNS / origin["commit"] / name  # so that runs of other code never stand in
+    results = sweep(study.variants, study.env, seeds=study.seeds, n_jobs=n_jobs, save_to=folder, resume=True, **budget)
     print(results, flush=True)
     settings = {variant: _settings(algorithm) for variant, algorithm in study.variants.items()}
     runs = {variant: _records(results, variant, study.metrics) for variant in study.variants}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from utils.chapters import BOOK
-from utils.results import binned
+from utils.sweeps.statistics import binned
 
 FORMAT = 1
 FOLDER = BOOK / "appendix" / "data" / "results"

@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from utils import Report, Task, load_chapter
-from utils.training import Algorithm
+from utils.training.starting import Algorithm
 
 Agent: Any = load_chapter("policy_gradients").Agent
 

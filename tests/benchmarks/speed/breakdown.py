@@ -7,23 +7,22 @@ from statistics import median
 from typing import Any
 from unittest import mock
 
-import gymnasium as gym
 import torch
 
 from tests.benchmarks.speed import windows
 from tests.benchmarks.speed.book_trainer import Trainer, with_defaults
-from tests.benchmarks.speed.cases import LARGE, SMALL, Case
+from tests.benchmarks.speed.cases import PICTURES, SIZES, Case
 from tests.benchmarks.speed.options import Options
 from tests.benchmarks.speed.records import Row, describe
-from utils import Envs, Replay
+from utils import Envs, Replay, Task
+from utils.envs.simulator import Simulator
 
-# "forward" is all that no other part claims: forward passes, targets, losses and minibatching.
-PARTS = ["environment", "boundary", "acting", "forward", "backward", "optimizer"]
+CASES = [(size, SIZES[size][name]) for size, name in [("small", "ppo"), ("small", "sac"), ("large", "sac")]]
 
 
 class Stopwatch:
     def __init__(self, clock: Callable[[], float]) -> None:
-        self.clock, self.running = clock, "forward"
+        self.clock, self.running = clock, "the rest"
         self.restart()
 
     def restart(self) -> None:
@@ -48,24 +47,38 @@ class Stopwatch:
 
 def measure(options: Options) -> list[Row]:
     return [
-        {"size": size} | break_down(windows.steady(cases[name], options), options)
-        for name in ("ppo", "sac")
-        for size, cases in {"small": SMALL, "large": LARGE}.items()
-        if options.wants(cases[name].name)
+        {"size": size, "compiled": compiled} | break_down(windows.steady(case, options).but(compile=compiled), options)
+        for size, case in [*CASES, ("pictures", PICTURES)]
+        for compiled in (False, True)
+        if options.wants(case.name)
     ]
 
 
-def entry_points(trainer: Trainer) -> dict[str, list[tuple[Any, str]]]:
-    chapter, on_policy = trainer.chapter, trainer.case.algorithm == "ppo"
-    return {
-        "environment": [(gym.wrappers.TimeLimit, "step"), (gym.wrappers.TimeLimit, "reset")],
-        "boundary": [(Envs, "step"), (Envs, "collect"), (Replay, "sample")],
-        "acting": [(chapter.Agent, "act") if on_policy else (chapter.SquashedActor, "explore")],
-        "backward": [(torch.autograd, "grad")],
-        "optimizer": [(chapter.Adam, "descend")]
-        if on_policy
-        else [(chapter.Learner, "minimize"), (chapter.Target, "follow")],
-    }
+def watched(trainer: Trainer, stopwatch: Stopwatch) -> list[Any]:
+    """Patches that charge each part to the stopwatch. Nothing inside a compiled update can be watched."""
+    collect, compile_ = Envs.collect, Task.compile
+
+    def collecting(envs: Envs, act: Callable[..., Any], steps: int) -> Any:
+        return stopwatch.charging("boundary", collect)(envs, stopwatch.charging("acting", act), steps)
+
+    def compiling(task: Task, function: Callable[..., Any]) -> Any:
+        return stopwatch.charging("update" if function.__name__ == "update" else "acting", compile_(task, function))
+
+    places = [
+        ("environment", Simulator, "step"),
+        ("environment", Simulator, "reset"),
+        ("boundary", Simulator, "_observe"),
+    ]
+    places += [("boundary", Envs, "step"), ("boundary", Replay, "sample")]
+    places += [("acting", trainer.chapter, "behave")] if hasattr(trainer.chapter, "behave") else []
+    if not trainer.keywords["compile"]:
+        places += [("backward", torch.Tensor, "backward"), ("optimizer", torch.nn.utils, "clip_grad_norm_")]
+        places += [("optimizer", torch.optim.Adam, "zero_grad"), ("optimizer", torch.optim.Adam, "step")]
+        places += [("optimizer", trainer.chapter, "polyak")] if hasattr(trainer.chapter, "polyak") else []
+    patches = [
+        mock.patch.object(owner, name, stopwatch.charging(part, getattr(owner, name))) for part, owner, name in places
+    ]
+    return [*patches, mock.patch.object(Envs, "collect", collecting), mock.patch.object(Task, "compile", compiling)]
 
 
 def break_down(case: Case, options: Options) -> Row:
@@ -76,22 +89,17 @@ def break_down(case: Case, options: Options) -> Row:
         return options.clock()
 
     stopwatch = Stopwatch(options.clock if options.device == "cpu" else after_the_gpu)
-    microseconds: dict[str, list[float]] = {part: [] for part in PARTS}
+    microseconds: dict[str, list[float]] = {}
     with ExitStack() as stack:
-        for part, places in entry_points(trainer).items():
-            for owner, name in places:
-                stack.enter_context(mock.patch.object(owner, name, stopwatch.charging(part, getattr(owner, name))))
+        for patch in watched(trainer, stopwatch):
+            stack.enter_context(patch)
         windows.warm_up(trainer)
-        for _ in range(options.repeats):
+        for _ in range(min(options.repeats, 3)):
             stopwatch.restart()
             steps = trainer.advance(case.steps)
-            stopwatch.switch("forward")
-            if missing := set(PARTS) - set(stopwatch.seconds):
-                raise RuntimeError(
-                    f"{case.name} never entered {min(missing)!r}. Update `entry_points` in breakdown.py."
-                )
-            for part in PARTS:
-                microseconds[part].append(1e6 * stopwatch.seconds[part] / steps)
+            stopwatch.switch("the rest")
+            for part, seconds in stopwatch.seconds.items():
+                microseconds.setdefault(part, []).append(1e6 * seconds / steps)
     listing = ", ".join(f"{part} {median(values):.1f}" for part, values in microseconds.items())
     print(f"  {case.name:<20}{listing} µs a step", flush=True)
     return describe(with_defaults(case)) | {"microseconds_per_step": microseconds}

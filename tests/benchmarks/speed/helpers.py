@@ -1,27 +1,33 @@
-"""What the helpers cost: `import utils`, `train`'s own work, evaluating, acting, plotting and animating."""
+"""What the helpers cost: `import utils`, `train`'s own work, evaluating, acting, saving, plotting and animating."""
 
 import io
 import subprocess
 import sys
+import tempfile
+import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
-from functools import wraps
+from functools import partial, wraps
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import matplotlib
+import numpy as np
+import torch
 
 from tests.benchmarks.speed.book_trainer import Trainer
 from tests.benchmarks.speed.cases import CARTPOLE, USUAL_RUNS, Case
 from tests.benchmarks.speed.options import Options
 from tests.benchmarks.speed.records import Row, spread
-from utils import Report, Task, animate, evaluate, load_chapter, show, sweep
+from utils import Report, Task, animate, evaluate, load_chapter, load_policy, show, sweep, train
 from utils.chapters import BOOK
 
 IMPORT = """
 import time, torch, gymnasium
 started = time.{clock}()
-import utils
+from utils import train
 print(time.{clock}() - started)
 """
 
@@ -57,8 +63,54 @@ def measures(options: Options) -> Iterator[tuple[str, str, Callable[[], float]]]
         yield f"train's own share of a run: {case.algorithm}", "%", lambda case=case: overhead(case, options)
     yield "policy.act", "µs", timed(lambda: policy.act(observation), calls=5000, scale=1e6)
     yield "evaluate, 20 episodes of CartPole", "ms", timed(lambda: evaluate(policy, CARTPOLE), scale=1e3)
+    module, batch = policy.as_module(), torch.zeros(1024, 4)
+    yield "policy.as_module, a batch of 1,024", "µs", timed(lambda: module(batch), calls=200, scale=1e6)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "policy.pt")
+        yield "save and load a policy", "ms", timed(lambda: (policy.save(path), load_policy(path)), scale=1e3)
+    for size in (1000,) if options.quick else (1000, 1_000_000):
+        yield f"a checkpoint of SAC with {size:,} transitions", "ms", partial(checkpoint_milliseconds, size)
+    for parallel in (False, True):
+        name = f"8 copies of a 10 ms simulator{', parallel_envs' * parallel}"
+        yield name, "steps/s", partial(sleeping_rate, parallel, 8 if options.quick else 32)
     yield "plot a sweep of 5 seeds", "ms", timed(lambda: (results.plot(), show("")), scale=1e3)
     yield "animate an episode of CartPole", "ms", timed(lambda: animate(policy, CARTPOLE), scale=1e3)
+
+
+class Idle(gym.Env):
+    """Has HalfCheetah's sizes, and does nothing but wait."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 1, (17,)), gym.spaces.Box(-1, 1, (6,))
+
+    def __init__(self, seconds: float = 0.0) -> None:
+        self.seconds = seconds
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return np.zeros(17), {}
+
+    def step(self, action: Any) -> Any:
+        if self.seconds:
+            time.sleep(self.seconds)
+        return np.zeros(17), float(action[0]), False, False, {}
+
+
+def checkpoint_milliseconds(transitions: int) -> float:
+    """The buffer is filled by a warm-up. Going on for one step then costs a save, and little else."""
+    sac, fill = load_chapter("off_policy").sac, {"steps": transitions, "warmup_steps": transitions, "n_envs": 100}
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        run = train(sac, Idle, save_to=folder, progress=False, updates_per_step=0.01, **fill)
+        started = time.perf_counter()
+        run.resume(steps=1)
+        return 1e3 * (time.perf_counter() - started)
+
+
+def sleeping_rate(parallel: bool, rollout_steps: int) -> float:
+    """Once the processes have started."""
+    ppo, settings = load_chapter("policy_gradients").ppo, {"rollout_steps": rollout_steps, "parallel_envs": parallel}
+    with train(ppo, partial(Idle, 0.01), steps=1, progress=False, **settings) as run:
+        started = time.perf_counter()
+        run.resume(steps=1)
+        return 8 * rollout_steps / (time.perf_counter() - started)
 
 
 def import_seconds(options: Options) -> float:

@@ -11,6 +11,7 @@ from tests.benchmarks.speed.cases import BOOK, USUAL_RUNS, Case
 from tests.benchmarks.speed.options import Options
 from tests.benchmarks.speed.records import Row, describe
 from tests.benchmarks.speed.remote import Remote
+from utils import Run
 
 TENTHS = 10
 
@@ -36,8 +37,8 @@ def usual_and_long(case: Case, options: Options) -> Row:
         trainer.advance(case.steps)
         return clock() - started
 
-    def watch(steps: int, _greedy: object) -> None:
-        if len(marks) <= min(steps // case.steps, TENTHS):
+    def watch(run: Run) -> None:
+        if len(marks) <= min(run.steps // case.steps, TENTHS):
             long.finish()
             marks.append(clock())
             mib.append(psutil.Process().memory_info().rss / 2**20)
@@ -45,6 +46,7 @@ def usual_and_long(case: Case, options: Options) -> Row:
     Trainer(case, 0, options.device).advance(2048)  # so that neither run pays for the first call's imports
     before, long = usual(), Trainer(replace(case, steps=TENTHS * case.steps), 0, options.device)
     marks.append(clock())
-    long.train_watched(watch)
+    long.keywords["callback"] = watch
+    long.advance(long.case.steps)
     tenths = [end - start for start, end in pairwise(marks)]
     return {"usual_seconds": [before, usual()], "tenth_seconds": tenths, "mib": mib}

@@ -15,13 +15,17 @@ RENAMED = {
     "actor_delay": "policy_delay",
     "smoothing_std": "target_policy_noise",
     "smoothing_clip": "target_noise_clip",
+    "clip": "clip_range",
+    "final_epsilon": "exploration_final_eps",
 }
 SAME = {"gamma", "learning_rate", "batch_size", "buffer_size", "tau", "max_grad_norm"}
-SAME |= {"n_envs", "normalize", "hidden", "activation", "noise_std"}  # which the peer's Trainer applies
+SAME |= {"n_envs", "hidden", "activation", "noise_std"}  # which the peer's Trainer applies
 # The only values that a peer can match, and has without being told.
 IMPLIED = {
+    "normalize": False,
+    "target": "dqn_target",
+    "updates_per_step": 1.0,
     "objective": "clipped",
-    "architecture": "Agent",
     "kl_weight": 0.0,
     "kl_target": 0.01,
     "next_action": "target_action",
@@ -36,19 +40,24 @@ IMPLIED = {
 def for_peer(case: Case) -> Case:
     """Takes a case with its defaults spelled out. Refuses a setting that would otherwise be left unmatched."""
     keywords: dict = {"annealed": ("learning_rate",)}
-    for name, value in case.settings.items():
+    settings = dict(case.settings)
+    if settings.get("architecture") in ("Agent", "default_agent"):
+        del settings["architecture"]
+    if case.algorithm == "dqn" and settings["updates_per_step"] is None:
+        del settings["updates_per_step"]
+        keywords |= {"train_freq": 1, "target_update_interval": settings.pop("target_period") * settings["n_envs"]}
+        keywords |= {"activation": "LeakyReLU", "exploration_fraction": 0.2}
+    for name, value in settings.items():
         if name in SAME or name in RENAMED:
             keywords[RENAMED.get(name, name)] = value
         elif IMPLIED.get(name, math.nan) != value:
             raise ValueError(
                 f"The peers are not told about {case.algorithm}'s {name}={value!r}. Add it to matching.py."
             )
-    if case.algorithm == "ppo":
-        keywords["unit_actions"] = True
     if case.algorithm == "sac":
         keywords["ent_coef"] = "auto_0.01"
     if case.algorithm == "a2c":
-        keywords |= {"shared_trunk": True, "activation": "Tanh"} if case.env == CARTPOLE else {"activation": "ReLU"}
+        keywords["activation"] = "Tanh" if case.env == CARTPOLE else "ReLU"
         # The chapter's loss is a sum over the rollout, and the peer's a mean.
         keywords["max_grad_norm"] /= keywords["n_steps"]
     return replace(case, settings=keywords)

@@ -22,7 +22,7 @@ Row = dict[str, Any]
 
 FORMAT_VERSION = 1
 FOLDER = BOOK / "appendix" / "data" / "speed"
-PACKAGES = {"torch", "numpy", "gymnasium", "mujoco", "stable-baselines3", "sbx-rl", "jax"}
+PACKAGES = {"torch", "numpy", "gymnasium", "mujoco", "ale-py", "stable-baselines3", "sbx-rl", "jax"}
 
 
 def describe(case: Case) -> Row:

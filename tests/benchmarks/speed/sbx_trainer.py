@@ -12,7 +12,7 @@ class Trainer(sb3_trainer.Trainer):
     library = sbx
 
     def activation(self, name: str) -> Any:
-        return getattr(jax.nn, name.lower())
+        return getattr(jax.nn, name.lower().replace("leaky", "leaky_"))
 
     def finish(self) -> None:
         """SBX reads its losses after every update, so nothing is left queued."""

@@ -7,7 +7,7 @@ from statistics import median
 from joblib.externals.loky import get_reusable_executor
 
 from tests.benchmarks.speed import windows
-from tests.benchmarks.speed.book_trainer import chapter_of, with_defaults
+from tests.benchmarks.speed.book_trainer import Trainer, with_defaults
 from tests.benchmarks.speed.cases import SWEPT
 from tests.benchmarks.speed.options import Options
 from tests.benchmarks.speed.records import Row, describe, spread
@@ -19,7 +19,7 @@ RUNS = 8
 def measure(options: Options) -> list[Row]:
     if not options.wants(SWEPT.name):
         return []
-    variants = {SWEPT.name: getattr(chapter_of(SWEPT), SWEPT.algorithm)}
+    variants = {SWEPT.name: Trainer(SWEPT, 0, options.device).algorithm}
 
     def seconds(n_jobs: int, steps: int = 2048 if options.quick else SWEPT.steps, seeds: int = RUNS) -> float:
         started = time.perf_counter()

@@ -1,8 +1,11 @@
 """Steady rates: a run is warmed up once, and then timed over short windows."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
+
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tests.benchmarks.speed.cases import Case
 from tests.benchmarks.speed.options import Options
@@ -17,7 +20,7 @@ def steady(case: Case, options: Options) -> Case:
     """The case, ready to be timed in windows. A smoke test gets the shortest that its rollouts allow."""
     if case.algorithm in WITH_REPLAY:
         case = case.but(warmup_steps=1000)
-    return replace(case, steps=50 if case.steps < 1000 else 2048) if options.quick else case
+    return replace(case, steps=50 if case.steps < 1000 else min(case.steps, 2048)) if options.quick else case
 
 
 def warm_up(trainer: Any) -> Any:
@@ -51,9 +54,19 @@ def next_rate(options: Options) -> float:
     return rate(_trainer, options)
 
 
+def count_updates(trainer: Any, steps: int) -> list[tuple[int, int]]:
+    """Trains on, and returns the size of each trained tensor with the number of its optimizer's steps."""
+    if hasattr(trainer, "count_updates"):
+        return trainer.count_updates(steps)
+    counts: Counter[Any] = Counter()
+    with register_optimizer_step_post_hook(lambda optimizer, *_: counts.update([optimizer])):
+        trainer.advance(steps)
+    return [(tensor.numel(), count) for each, count in counts.items() for tensor in each.param_groups[0]["params"]]
+
+
 def next_work() -> dict[str, int]:
     """Over one untimed window: the trained parameters, and the updates of single parameters in all."""
-    counts = _trainer.count_updates(_trainer.case.steps)
+    counts = count_updates(_trainer, _trainer.case.steps)
     return {
         "parameters": sum(size for size, _ in counts),
         "updates": max(count for _, count in counts),
