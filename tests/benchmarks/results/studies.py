@@ -50,7 +50,7 @@ QUESTIONS: dict[str, dict[str, Any]] = {
 }
 
 TRIAL = partial(at_random_learning_rate, low=1e-4, high=1e-1, schedule=in_turn, n_workers=16)
-METHODS = {"n-step Q": chapter_2.async_nstep_q, "A3C": chapter_2.a3c}
+METHODS = {"n-step Q": chapter_2.async_nstep_q, "A3C": partial(chapter_2.a3c, architecture=chapter_1.SharedTrunk)}
 OPTIMIZERS = {
     "momentum SGD": chapter_2.momentum_sgd,
     "RMSProp": chapter_2.rmsprop,

@@ -14,7 +14,7 @@ Agent: Any = load_chapter("policy_gradients").Agent
 
 
 class NarrowAgent(Agent):
-    """Starts with log sigma at -0.5, as Tianshou's PPO does, where the chapter starts at 0."""
+    """Starts with log sigma at -0.5, as Tianshou's PPO does, where the chapter starts at log 0.5."""
 
     def __init__(self, task: Task, hidden: tuple[int, ...], activation: type[nn.Module]) -> None:
         super().__init__(task, hidden, activation)
