@@ -213,7 +213,37 @@ def acting(learner):
     return act, lambda act, x, step: (learner.update(x), torch.no_grad()(act)(x))
 
 
+def attention(learner):
+    def update(x):
+        rows = learner.network(x)[None, None]
+        return learner.descend(nn.functional.scaled_dot_product_attention(rows, rows, rows).square().mean())
+
+    return update
+
+
+def an_optimizer_that_comes_into_reach_late(learner):
+    held = SimpleNamespace(unused=torch.optim.SGD(learner.network.parameters(), lr=0.2), learner=learner)
+
+    def step_again():
+        held.unused.step()
+
+    def update(x, again):
+        held.learner.update(x)
+        if again:
+            step_again()
+
+    return update, lambda update, x, step: update(x, step in (15, 16))
+
+
+def a_weight_passed_in_as_well(learner):
+    def update(x, bias):
+        return learner.update(x * bias[0]) | {"after": 2 * bias}
+
+    return update, lambda update, x, step: update(x, learner.network[0].bias.detach())
+
+
 RIGHT = [
+    *(attention, an_optimizer_that_comes_into_reach_late, a_weight_passed_in_as_well),
     *(branch_and_float, last_minibatch, other_strides, one_tensor_passed_twice_at_first, random_draws, distributions),
     *(tensor_counter_and_fresh_constant, gradients_gathered_over_calls, step_taken_outside, acting),
 ]
@@ -407,6 +437,7 @@ def test_what_a_graph_would_freeze_is_refused_by_name(name, graph_calls):
         (len, lambda step: {}, "dict"),
         (torch.sin, lambda step: torch.ones(1, requires_grad=True), "no gradient"),
         (lambda weight: torch.ones(1) * (weight > 3 and 1), float, "float argument"),
+        (lambda x: SimpleNamespace(x=x), lambda step: torch.ones(1), "returns a SimpleNamespace"),
         (nn.Linear(1, 1), lambda step: torch.ones(1), "needs gradients"),
     ],
 )

@@ -12,6 +12,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from operator import getitem
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NoReturn
 from unittest.mock import patch
@@ -127,6 +128,8 @@ class _NumbersStayTensors(torch.overrides.TorchFunctionMode):
             return (args[0] * np.log(args[1])).exp()  # Inductor would work out a power again for every weight
         if name == "multinomial" and args[1:2] == (1,) and not kwargs:  # as PyTorch draws it
             return (args[0] / torch.empty_like(args[0]).exponential_()).argmax(-1, keepdim=True)
+        if name == "_foreach_norm":  # which Inductor would hand back to Python
+            return [torch.linalg.vector_norm(tensor, *args[1:], **kwargs) for tensor in args[0]]
         factor = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}.get(name.rstrip("_"), "")
         if isinstance(kwargs.get(factor), Tensor):
             args = (args[0], args[1] * kwargs.pop(factor), *args[2:])
@@ -168,7 +171,7 @@ class _Recorder(TorchDispatchMode):
             _refuse(f"a number or a shape depends on a tensor's values (`{name}`), as in x[mask]: use torch.where")
         if name == "lift_fresh":  # a constant, which the function may go on to change in place
             func, _ = aten.clone.default, self.node(args[0], is_input=True)
-        elif torch.Tag.nondeterministic_seeded in func.tags:
+        elif torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name:
             blanks = name in _FILLS or name.endswith("_like")
             if _holds_tensors((args[blanks:], kwargs)):
                 _refuse(f"its random draw `{name}` depends on a tensor's values: build it from torch.rand or randn")
@@ -182,7 +185,7 @@ class _Recorder(TorchDispatchMode):
         if func.namespace != "profiler":
             node = self.graph.call_function(func, *tree_map_only(Tensor, self.node, (args, kwargs)))
             for index, part in enumerate(result) if isinstance(result, tuple | list) else [(None, result)]:
-                self.nodes[id(part)] = node if index is None else fx.Proxy(node)[index].node, part
+                self.nodes[id(part)] = node if index is None else self.graph.call_function(getitem, (node, index)), part
         return result
 
 
@@ -221,9 +224,11 @@ def _capture(function: Callable, passed: tuple, fed: list[Tensor], guard: _Guard
         if packed._version or any(group["lr"] is not rate for group, rate in rates):
             _refuse("it changes an optimizer's `lr` or a float argument, which must be done outside it")
         written = [p for p, old in zip(guard.parameters, before, strict=True) if p.grad is not old]
-        values = [*results, *[parameter.grad for parameter in written]]
+        values: list[Any] = [*results, *[parameter.grad for parameter in written]]
         places = [index for index, value in enumerate(values) if isinstance(value, Tensor)]
         recorder.graph.output([recorder.node(values[index].detach().clone()) for index in places])
+    for other in [part for part in results if not isinstance(part, Tensor | int | float | str | None)]:
+        _refuse(f"it returns a {type(other).__name__}, and may return only tensors, or tuples and dicts of them")
     if not written and any(values[index].requires_grad for index in places):
         _refuse("it returns a tensor that needs gradients: call backward inside it, or call it under torch.no_grad()")
     inputs, draws = [tensor.detach() for tensor in recorder.inputs], recorder.draws
@@ -267,7 +272,7 @@ def compiled(function: Callable, device: torch.device) -> Callable:
     graphs, calls = dict[tuple, Callable](), Counter[tuple]()
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        nonlocal guard, changes
+        nonlocal guard, changes, graphs, calls
         arguments, tensors, floats = (args, tuple(kwargs.items())), list[Tensor](), [g["lr"] for g in guard.groups]
         gradients = [parameter.grad for parameter in guard.parameters]
         key = _kind(arguments, tensors, floats), torch.is_grad_enabled(), *[old is None for old in gradients]
@@ -286,15 +291,12 @@ def compiled(function: Callable, device: torch.device) -> Callable:
             result = function(*args, **kwargs)
         calls[key] += 1
         if len({kind for kind, *_ in calls}) > MOST_CHANGES:
-            _refuse("the shapes of its arguments, or a whole number among them, keep changing, and each needs a graph")
-        if changed := changed or guard.changed():
-            changes += 1
-            graphs.clear()
-            calls.clear()
-        if changes > MOST_CHANGES:
+            _refuse("its arguments keep changing their shapes, or a whole number does, and each kind needs a graph")
+        changed = changed or guard.changed()
+        if (changes := changes + bool(changed)) > MOST_CHANGES:
             _refuse(f"`{changed}` keeps changing. Pass it as a float or a bool, or change a tensor in place")
         if changed or len(ran) > known:
-            guard = _Guard(function, ran)
+            guard, graphs, calls = _Guard(function, ran), {}, Counter()
         return result
 
     return dispatch
