@@ -1,6 +1,7 @@
 import math
 from functools import partial
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -194,7 +195,8 @@ def test_the_policy_loss_holds_the_squashed_density(mean, noise, log_density):
     def actor(states):
         return chapter.chapter_3.squash(states + mean, states, states + noise)
 
-    loss, _ = chapter.policy_loss(actor, lambda *_: torch.zeros(2, 1), torch.zeros(1, 1), alpha=1.0)
+    critics = SimpleNamespace(lowest=lambda *_: torch.zeros(1))
+    loss, _ = chapter.policy_loss(actor, critics, torch.zeros(1, 1), alpha=1.0)
     assert loss.item() == pytest.approx(log_density, abs=1e-3)
 
 
