@@ -22,4 +22,4 @@ def hill_climb(
 
 
 def weights(policy):
-    return torch.nn.utils.parameters_to_vector(policy.network.parameters())
+    return torch.cat([parameter.flatten() for parameter in policy.network.parameters()])
