@@ -100,4 +100,4 @@ def _bounds(box: Any) -> np.ndarray:
 
 def _members(part: Any, numbers: np.ndarray) -> list[Any]:
     members = (numbers if part.dtype.kind == "f" else numbers.round()).astype(part.dtype).reshape(-1, *part.shape)
-    return members.tolist() if isinstance(part, spaces.Discrete) else [np.asarray(member) for member in members]
+    return members.tolist() if isinstance(part, spaces.Discrete) else [members[row, ...] for row in range(len(numbers))]

@@ -1,6 +1,6 @@
 """Short trials for two faults of an environment that would spoil every episode, and raise no error."""
 
-import random
+import copy
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -12,7 +12,6 @@ from utils.envs.source import Source, layers_of
 from utils.isolation import Isolation
 
 TRIAL_STEPS = 8
-GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 STATISTICS = (
     "The wrapper {} keeps running statistics, which differ from copy to copy and are not saved with a policy. "
     "Remove it: `normalize=True`, the default, does that job."
@@ -65,25 +64,42 @@ def refuse_known_statistics(env: Any) -> None:
 
 
 def check_wrappers(env: gym.Env) -> None:
-    """Also tries the user's own wrappers, which leaves `env` in no state to go on."""
+    """Also refuses a user's wrapper whose view of a new episode depends on the observations of an earlier one."""
     refuse_known_statistics(env)
-    for layer in layers_of(env):
-        is_users = isinstance(layer, gym.ObservationWrapper) and not type(layer).__module__.startswith("gymnasium.")
-        if is_users and not any(isinstance(each, GENERATORS) for each in vars(layer).values()) and _remembers(layer):
+    for layer in layers_of(env)[:-1]:
+        remembers = False
+        if not type(layer).__module__.startswith("gymnasium."):
+            with suppress(Exception):  # it may not bear copying, or made-up observations
+                remembers = _view(layer, history=1) == _view(layer, history=1) != _view(layer, history=2)
+        if remembers:
             raise ValueError(STATISTICS.format(type(layer).__name__))
 
 
-def _remembers(wrapper: Any) -> bool:
-    """Whether it shows one observation differently once it has seen others, although it was reset in between."""
-    with Isolation(0), suppress(Exception):
-        (space := wrapper.env.observation_space).seed(0)
-        first, *others = (space.sample() for _ in range(TRIAL_STEPS))
-        views: list[Any] = []
-        for _ in range(2):
-            with Isolation(0):
-                wrapper.reset(seed=0)
-                views.append(gym.spaces.flatten(wrapper.observation_space, wrapper.observation(first)))
-            for other in others:
-                wrapper.observation(other)
-        return not np.array_equal(views[0], views[1], equal_nan=True)
-    return False
+def _view(wrapper: Any, history: int) -> bytes:
+    """What a copy of the wrapper shows of one fixed observation, after an episode of others."""
+    with Isolation(0):
+        inner = _MadeUp(wrapper.env, history)
+        wrapper = copy.deepcopy(wrapper, {id(wrapper.unwrapped): wrapper.unwrapped, id(wrapper.env): inner})
+        wrapper.reset(seed=0)
+        wrapper.action_space.seed(0)
+        for _ in range(TRIAL_STEPS):
+            wrapper.step(wrapper.action_space.sample())
+        inner.space.seed(0)
+        return np.array(gym.spaces.flatten(wrapper.observation_space, wrapper.reset(seed=0)[0])).tobytes()
+
+
+class _MadeUp(gym.Wrapper):
+    """Gives random observations in the place of an environment's."""
+
+    def __init__(self, env: gym.Env, seed: int) -> None:
+        super().__init__(env)
+        self.space, self.steps = copy.deepcopy(env.observation_space), iter(range(100 * TRIAL_STEPS))
+        self.space.seed(seed)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        gym.Env.reset(self.unwrapped, seed=seed)
+        return self.space.sample(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        next(self.steps)  # fails in the end, in case a wrapper steps on until something happens
+        return self.space.sample(), 0.0, False, False, {}

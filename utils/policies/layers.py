@@ -10,6 +10,7 @@ from utils.files import plain
 from utils.networks import Builder, Built, Encoder, Masked
 
 BOOKKEEPING = vars(nn.Module()).keys()
+HOOKS = [name for name in BOOKKEEPING if "hook" in name]
 FUNCTIONS = {"relu": nn.functional.relu, "gelu": nn.functional.gelu}  # which a transformer's layers hold
 
 
@@ -25,48 +26,47 @@ def to_data(network: Callable[..., Tensor], inputs: int, outputs: int) -> dict[s
     """A class that the algorithm made by itself is rebuilt as the user's `network(inputs, outputs)`."""
     if not isinstance(network, nn.Module):
         return {"kind": "function"}
-    try:
-        return _whole(network)
-    except ValueError:
-        return _weights_only(network, "network", (inputs, outputs))
+    return _described(network, ("network", (inputs, outputs)))
 
 
-def _whole(module: nn.Module, parent: nn.Module | None = None) -> dict[str, Any]:
+def _described(module: Any, recipe: tuple[str, tuple] | None = None, in_one_piece: bool = False) -> dict[str, Any]:
+    """Whole if possible. If not, its weights, and the role and arguments of the builder that makes it again."""
+    is_mlp = type(module) is nn.Sequential and len(module) > 1 and type(module[0]) is type(module[-1]) is nn.Linear
+    if is_mlp and not recipe and not in_one_piece:  # whose activation may be the user's own
+        recipe = "network", (module[0].in_features, module[-1].out_features)
     try:
-        # Exact types only: a subclass may compute something else with the same weights.
-        if KINDS.get(type(module).__name__) is not type(module) or any(
-            vars(module)[k] for k in BOOKKEEPING if "hook" in k
-        ):
-            raise ValueError
-        own = {name: value for name, value in vars(module).items() if name not in BOOKKEEPING}
-        functions = {name: key for name, value in own.items() for key, each in FUNCTIONS.items() if value is each}
-        return {
-            "kind": type(module).__name__,
-            "attributes": plain(own | functions),
-            "functions": list(functions),
-            "tensors": {name: dict(vars(module)[name]) for name in ("_parameters", "_buffers")},
-            "children": {name: _whole(child, module) for name, child in vars(module)["_modules"].items()},
-        }
+        return _whole(module, in_one_piece or isinstance(module, Built))
     except ValueError:
-        if not isinstance(parent, Built):
+        if recipe is None:
             raise
-        return _weights_only(module, parent.role, parent.arguments)
+        return {"kind": "own", "role": recipe[0], "arguments": recipe[1], "state": module.state_dict()}
 
 
-def _weights_only(module: nn.Module, role: str, arguments: tuple[Any, ...]) -> dict[str, Any]:
-    return {"kind": "own", "role": role, "arguments": arguments, "state": module.state_dict()}
+def _whole(module: Any, in_one_piece: bool) -> dict[str, Any]:
+    state = vars(module)
+    # Exact types only: a subclass, or a hook, may compute something else with the same weights.
+    if KINDS.get(type(module).__name__) is not type(module) or any(state[name] for name in HOOKS):
+        raise ValueError
+    own = {name: value for name, value in state.items() if name not in BOOKKEEPING}
+    functions = {name: value.__name__ for name, value in own.items() if any(value is f for f in FUNCTIONS.values())}
+    recipe = (module.role, module.arguments) if isinstance(module, Built) else None
+    return {
+        "kind": type(module).__name__,
+        "attributes": plain(own | functions),
+        "functions": functions,
+        "tensors": {"_parameters": dict(state["_parameters"]), "_buffers": dict(state["_buffers"])},
+        "children": {name: _described(child, recipe, in_one_piece) for name, child in state["_modules"].items()},
+    }
 
 
 def from_data(data: dict[str, Any], builders: Mapping[str, Builder | None], strict: bool) -> Any:
     """A part that cannot be rebuilt raises its error now if `strict`, and otherwise on its first use."""
     if data["kind"] in KINDS:
-        module = KINDS[data["kind"]].__new__(KINDS[data["kind"]])
+        module = object.__new__(KINDS[data["kind"]])
         children = {name: from_data(child, builders, strict) for name, child in data["children"].items()}
-        functions = {name: FUNCTIONS[data["attributes"][name]] for name in data["functions"]}
-        state = data["attributes"] | functions | data["tensors"] | {"_modules": children}
-        module.__setstate__(
-            vars(nn.Module()) | state
-        )  # as unpickling would, so that a later PyTorch fills in what it adds
+        functions = {name: FUNCTIONS[key] for name, key in data["functions"].items()}
+        state = vars(nn.Module()) | data["attributes"] | functions | data["tensors"] | {"_modules": children}
+        module.__setstate__(state)  # as unpickling would, so that a later PyTorch fills in what it adds
         return module.eval().requires_grad_(False)
     if data["kind"] == "own" and (builder := builders.get(data["role"])):
         try:

@@ -1,8 +1,9 @@
 """A trained policy: what it does with an observation, and how it is saved."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -43,10 +44,11 @@ class Policy:
         """The policy that `network` stands for now. A module is copied to the CPU, safe from later training."""
         if not isinstance(network, nn.Module):
             return cls(network, task.observations, task.actions, task.scaling.scales, sampler, task.device)
-        network, sampler = copy.deepcopy((network, sampler))
-        nn.ModuleList([network, *([sampler.network] if sampler else [])]).cpu().eval().requires_grad_(False)
-        if sampler and sampler.log_std is not None:
-            sampler.log_std = sampler.log_std.detach().cpu()
+        modules = nn.ModuleList([network, sampler.network] if sampler else [network])
+        network, *drawing = copy.deepcopy(modules).cpu().eval().requires_grad_(False)
+        if sampler:
+            log_std = None if sampler.log_std is None else sampler.log_std.detach().cpu().clone()
+            sampler = replace(sampler, network=drawing[0], log_std=log_std)
         return cls(network, task.observations, task.actions, task.scaling.scales, sampler)
 
     def __repr__(self) -> str:
@@ -59,7 +61,7 @@ class Policy:
 
     @property
     def mean(self) -> np.ndarray:
-        """What is subtracted from each number of a flat observation."""
+        """What is subtracted from each number of a flat observation, after its pictures."""
         return self.scales.mean
 
     @property
@@ -85,23 +87,23 @@ class Policy:
         """Flat observations in the environment's units, as the run's networks read them."""
         return to_tensor(self.scales.apply(np.array(features)), self.device)
 
-    @torch.no_grad()
     def choose(self, features: Sequence[np.ndarray], legal: np.ndarray | None, sample: bool) -> list[Any]:
         """An action for each flat observation, among the indices that are `legal`."""
-        if sample and self.sampler is None:
+        observations, size = self.scale(features), self.actions.size
+        if not sample:
+            outputs = self.network(observations).numpy(force=True)
+        elif self.sampler:
+            outputs = self.sampler.draw(observations, size, self.actions.discrete).numpy(force=True)
+        else:
             raise ValueError("`sample=True` needs a stochastic policy, and this one's Report held no `sampler`.")
-        sampler, size = self.sampler if sample else None, self.actions.size
-        outputs = (sampler.network if sampler else self.network)(self.scale(features))
         if outputs.ndim != 2 or outputs.shape[1] < size:
-            raise ValueError(f"The policy's network must give {size} outputs a row, got {tuple(outputs.shape)}.")
-        if sampler and self.actions.discrete:  # the largest logit, after Gumbel noise, is a draw from their softmax
-            outputs = outputs - torch.empty_like(outputs).exponential_().log()
-        elif sampler:
-            outputs = sampler.gaussian_sample(outputs[:, :size], outputs[:, size : 2 * size])
-        if np.isnan(first := outputs.numpy(force=True)[:, :size]).any():
+            raise ValueError(f"The policy's network must give {size} outputs a row, got {outputs.shape}.")
+        outputs = outputs[:, :size]
+        if math.isnan(outputs.item(outputs.argmax())):  # argmax finds a NaN first
             raise FloatingPointError("The policy's output is NaN: the observation holds one, or training diverged.")
-        first = first if legal is None else np.where(legal, first, -np.inf)
-        return self.actions.to_env(first.argmax(1) if self.actions.discrete else first)
+        if legal is not None:
+            outputs = np.where(legal, outputs, -np.inf)
+        return self.actions.to_env(outputs.argmax(1) if self.actions.discrete else outputs)
 
     def as_module(self) -> nn.Module:
         """The greedy policy as one module, for `torch.export` and ONNX: `module(observations, mask=None)`.
@@ -140,13 +142,12 @@ def load_policy(path: PathLike, *, network: Builder | None = None, encoder: Buil
 
 def read_policy(path: PathLike, builders: Mapping[str, Builder | None], strict: bool) -> Policy:
     data = read_tensors(path, "policy", FORMAT_VERSION)
-    observation_space, actions = (
-        spaces.from_data(data["observation_space"]),
-        Actions(spaces.from_data(data["action_space"])),
-    )
+    observation_space = spaces.from_data(data["observation_space"])
+    actions = Actions(spaces.from_data(data["action_space"]))
     if data["version"] == 1:
         scales = Scales(data["mean"].numpy(), data["spread"].numpy(), data["clip"], clips=True)
-        return Policy(layers.from_format_1(data["layers"]), Observations(observation_space, 0, False), actions, scales)
+        layout = Observations(observation_space, sees_pictures=False)
+        return Policy(layers.from_format_1(data["layers"]), layout, actions, scales)
     scales = Scales(**{name: as_array(value) for name, value in data["scales"].items()})
     with torch.random.fork_rng([], device_type="cpu"):  # a builder draws weights that are then overwritten
         if sampler := data["sampler"]:

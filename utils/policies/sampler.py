@@ -22,11 +22,15 @@ class Sampler:
     variance_floor: float | None = None
     squashed: bool = False
 
-    def gaussian_sample(self, mean: Tensor, spread: Tensor) -> Tensor:
-        """Draws around `mean`, given the network's remaining outputs."""
+    def draw(self, observations: Tensor, size: int, discrete: bool) -> Tensor:
+        """A sample for each row: the action itself, or scores whose argmax is the action."""
+        outputs = self.network(observations)
+        first, rest = outputs[:, :size], outputs[:, size : 2 * size]
+        if discrete:  # the largest logit, after Gumbel noise, is a draw from their softmax
+            return first - torch.empty_like(first).exponential_().log()
         if self.variance_floor is None:
-            std = (spread if self.log_std is None else self.log_std).clamp(*self.limits).exp()
+            std = (rest if self.log_std is None else self.log_std).clamp(*self.limits).exp()
         else:
-            std = (nn.functional.softplus(spread) + self.variance_floor).sqrt()
-        sample = mean + std * torch.randn_like(mean)
+            std = (nn.functional.softplus(rest) + self.variance_floor).sqrt()
+        sample = first + std * torch.randn_like(first)
         return sample.tanh() if self.squashed else sample
