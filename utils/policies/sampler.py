@@ -12,8 +12,8 @@ class Sampler:
     """For a `Report`. With discrete actions, the first outputs of `network` are the logits of a softmax.
 
     With continuous ones, they are a Gaussian's mean. Its log sigma is `log_std`, or else the outputs that follow, held
-    within `limits`. Given a `variance_floor`, those outputs x set the variance instead, as softplus(x) + the floor.
-    A `squashed` sample goes through a tanh.
+    within `limits`. Given a `variance_floor`, those outputs x set the variance instead, as softplus(x +
+    `variance_shift`) + the floor. A tanh is applied to the sample if `squashed`, and to the mean if `squashed_mean`.
     """
 
     network: nn.Module
@@ -21,6 +21,8 @@ class Sampler:
     limits: tuple[float, float] = (-math.inf, math.inf)
     variance_floor: float | None = None
     squashed: bool = False
+    variance_shift: float = 0.0
+    squashed_mean: bool = False
 
     def draw(self, observations: Tensor, size: int, discrete: bool) -> Tensor:
         """A sample for each row: the action itself, or scores whose argmax is the action."""
@@ -31,6 +33,6 @@ class Sampler:
         if self.variance_floor is None:
             std = (rest if self.log_std is None else self.log_std).clamp(*self.limits).exp()
         else:
-            std = (nn.functional.softplus(rest) + self.variance_floor).sqrt()
-        sample = first + std * torch.randn_like(first)
+            std = (nn.functional.softplus(rest + self.variance_shift) + self.variance_floor).sqrt()
+        sample = (first.tanh() if self.squashed_mean else first) + std * torch.randn_like(first)
         return sample.tanh() if self.squashed else sample
