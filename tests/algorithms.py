@@ -30,4 +30,4 @@ def briefly(name, env, **options):
     settings |= {"rollout_steps": 4} if name == "a2c" else {}
     settings |= {"n_envs": 2} if name == "dqn" else {}
     settings |= {"warmup_steps": 40 if name == "dqn" else 90, "batch_size": 8} if name in ["dqn", *BOUNDED] else {}
-    return train(algorithm(name), env, steps=100, progress=False, **settings | options)
+    return train(algorithm(name), env, progress=False, **{"steps": 100} | settings | options)

@@ -1,6 +1,5 @@
 """Trains an algorithm on each rung of the ladder, and says where it first goes wrong."""
 
-import inspect
 import math
 import textwrap
 import traceback
@@ -15,7 +14,7 @@ import numpy as np
 from utils.diagnosis.ladder import GAMMA, LADDER, MOST_ENTROPY, TEMPERATURE, Observation, Rung
 from utils.diagnosis.toy_envs import ACTIONS, CHOICES, POINTS, OneState
 from utils.envs.source import EnvSource
-from utils.settings import COUNT, WHOLE, check_device
+from utils.settings import COUNT, WHOLE, check_device, parameters_of
 from utils.training.runs import Run
 from utils.training.starting import Algorithm, sort_keywords, train
 
@@ -104,7 +103,7 @@ class _Patient:
     """An algorithm with its settings. `known` holds its defaults too."""
 
     def __init__(self, algorithm: Algorithm, settings: dict[str, Any], seed: int, device: str) -> None:
-        self.known = {name: each.default for name, each in inspect.signature(algorithm).parameters.items()} | settings
+        self.known = {name: each.default for name, each in parameters_of(algorithm).items()} | settings
         settings = settings | ({"gamma": GAMMA} if "gamma" in self.known else {})
         self.algorithm, self.seed = algorithm, seed
         self.keywords: dict[str, Any] = {"seed": seed, "device": device, "progress": False} | settings

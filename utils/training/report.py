@@ -1,7 +1,6 @@
 """What an algorithm shows of itself, and how its critic is read without disturbing the training."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import SupportsFloat
 
@@ -65,21 +64,15 @@ def _greedy_action(report: Report, task: Task, features: np.ndarray) -> np.ndarr
 
 
 def _read(network: Callable[..., Tensor], task: Task, features: np.ndarray, *action: np.ndarray) -> np.ndarray:
-    arrays = [task.scaling.scales.apply(features[None]), *(each[None] for each in action)]
-    with _undisturbed(network, task.device), torch.no_grad():
-        return network(*(torch.as_tensor(array, device=task.device) for array in arrays)).numpy(force=True)
-
-
-@contextmanager
-def _undisturbed(network: Callable[..., Tensor], device: torch.device) -> Iterator[None]:
-    """A network may draw random numbers, or update its batch statistics, when it is called."""
+    """Leaves no trace, although a network may draw random numbers or update its batch statistics when called."""
+    arrays, device = [task.scaling.scales.apply(features[None]), *(each[None] for each in action)], task.device
     owner = getattr(network, "__self__", network)
     training = [module for module in owner.modules() if module.training] if isinstance(owner, nn.Module) else []
-    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-        try:
-            for module in training:
-                module.training = False
-            yield
-        finally:
-            for module in training:
-                module.training = True
+    try:
+        for module in training:
+            module.training = False
+        with torch.no_grad(), torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+            return network(*(torch.as_tensor(array, device=device) for array in arrays)).numpy(force=True)
+    finally:
+        for module in training:
+            module.training = True

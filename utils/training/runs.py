@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from utils.envs.task import Task
+from utils.envs.trials import check_separate
 from utils.isolation import Isolation
 from utils.policies.evaluation import evaluate
 from utils.policies.policy import Policy, read_policy
@@ -187,6 +188,8 @@ class Run:
                 raise ValueError(f"`{name}` cannot be used, because this algorithm {UNUSED[name]}.")
         if self._restorer:
             self._restorer.finish(self.task)
+        if self._eval_every and len(self.task._simulators) == 1 and not self.task.parallel_envs:
+            check_separate(self.task.source)  # evaluation is about to make a second copy
         if self._folder and self._folder.needs_policy and not isinstance(report.policy, nn.Module):
             raise ValueError("`save_to` cannot save this policy, which is a plain function. Report an nn.Module.")
 

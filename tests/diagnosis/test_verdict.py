@@ -56,11 +56,13 @@ def shuffled_at_cuts(batch):
 def scored_noise(task, sign=1, sees=1):
     """Box actions only, with no critic, no `gamma` and no call of `task.require`."""
     envs, network = task.make_envs(16, normalize=False), mlp(task.observation_size, (), task.action_size)
-    optimizer = chapter_1.Adam(network)
+    optimizer = torch.optim.Adam(network.parameters(), 0.05)
     while True:
         policy = chapter_1.Gaussian(network(sees * envs.observations), torch.tensor(-1.0))
         step = envs.step(policy.sample())
-        optimizer.descend(-sign * ((step.rewards - step.rewards.mean()) * policy.log_prob(step.actions)).mean(), 0.05)
+        optimizer.zero_grad()
+        (-sign * (step.rewards - step.rewards.mean()) * policy.log_prob(step.actions)).mean().backward()
+        optimizer.step()
         yield Report(lambda observations: network(sees * observations))
 
 

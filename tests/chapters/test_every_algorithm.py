@@ -1,6 +1,6 @@
-"""What must hold for all twelve algorithms. What the boundary does for them all is tested in test_boundary.py."""
+"""What must hold for all twelve algorithms. What the boundary does for them all is tested in tests/envs."""
 
-import signal
+import math
 from functools import partial
 
 import numpy as np
@@ -10,8 +10,10 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from tests.algorithms import BOUNDED, CHAPTER_OF, EITHER, VALUE_BASED, algorithm, briefly
 from tests.reader_algorithm import weights
+from tests.training.kit import ctrl_c
 from utils import evaluate, load_policy, train
-from utils.toy_envs import OneState
+from utils.diagnosis.toy_envs import OneState
+from utils.settings import check_settings, parameters_of
 
 CHOICES = Discrete(3, start=-1)
 UNEVEN = Box(np.array([2.0, -30.0]), np.array([6.0, 10.0]), dtype=np.float64)
@@ -27,10 +29,10 @@ class Awkward(OneState):
     That pays 3,000, as a one-element array, and the other side's pays 0. The episode is cut off after three tosses.
     """
 
-    def __init__(self, actions, after_step=lambda: None, truncates=True):
-        super().__init__(length=3, truncates=truncates, actions=actions, reward=self.pay)
+    def __init__(self, actions):
+        super().__init__(length=3, truncates=True, actions=actions, reward=self.pay)
         self.observation_space = Dict(coin=Box(0, 1000, (1, 1), np.float64), toss=Discrete(4))
-        self.shown, self.after_step = np.zeros((1, 1)), after_step
+        self.shown = np.zeros((1, 1))
         boxes = [[5, -20], [3, 0]] if actions == UNEVEN else [[1.5, -1.5], [-1.5, 1.5]]
         self.best = np.array([-1, 1] if actions == CHOICES else boxes)
 
@@ -40,18 +42,18 @@ class Awkward(OneState):
         return {"coin": self.shown, "toss": self.t}
 
     def pay(self, action):
-        self.after_step()
         miss = (action - self.best[self.coin]) / (self.best[0] - self.best[1])
         return np.array([3000 * (1 - np.square(miss).mean() if np.ndim(action) else miss == 0)])
 
 
 @pytest.mark.parametrize(("name", "actions"), CASES)
 def test_a_seed_fixes_the_run_whatever_is_done_around_it_and_the_policy_saves(name, actions, tmp_path):
-    env, calls = partial(Awkward, actions), iter(range(10**6))
-    interrupted = partial(env, lambda: next(calls) == 10 and signal.raise_signal(signal.SIGINT))
-    plain = briefly(name, env)
-    eventful = briefly(name, interrupted, eval_every=100, save_to=tmp_path)
-    assert eventful.interrupted and eventful.steps < 100
+    env = partial(Awkward, actions)
+    plain, presses = briefly(name, env), iter([1])
+    with pytest.raises(KeyboardInterrupt) as caught:
+        briefly(name, env, eval_every=100, save_to=tmp_path, callback=lambda _: ctrl_c(next(presses, 0)))
+    eventful = caught.value.run
+    assert eventful.steps < 100
     eventful.resume()
     loaded = load_policy(tmp_path / "policy.pt")
     assert torch.equal(weights(loaded), weights(plain.policy))
@@ -62,9 +64,14 @@ def test_a_seed_fixes_the_run_whatever_is_done_around_it_and_the_policy_saves(na
 
 @pytest.mark.parametrize("name", CHAPTER_OF)
 def test_nan_stops_the_run_at_once_and_the_error_carries_it(name):
-    rewards = iter([1.0] * 60 + [np.nan])
-    with pytest.raises(FloatingPointError, match="step 61 of the run") as caught:
-        briefly(name, partial(OneState, actions=UNEVEN if name in BOUNDED else CHOICES, reward=lambda _: next(rewards)))
+    def turn_bad(run):
+        reported_at.append(run.steps)
+
+    reported_at, actions = [], UNEVEN if name in BOUNDED else CHOICES
+    env = partial(OneState, actions=actions, reward=lambda _: np.nan if reported_at else 1.0)
+    with pytest.raises(FloatingPointError) as caught:
+        briefly(name, env, callback=turn_bad)
+    assert f"step {reported_at[0] + 1} of the run" in str(caught.value)
     assert weights(caught.value.run.policy).isfinite().all()
 
 
@@ -81,38 +88,23 @@ def test_other_action_spaces_are_refused_before_any_step(name, actions, message)
 
 
 @pytest.mark.parametrize("name", CHAPTER_OF)
-def test_a_bad_setting_is_named_before_the_environment_is_made(name):
-    for settings, message in [({"gama": 0.9}, "Did you mean `gamma`"), ({"gamma": 1.5}, "`gamma` must be")]:
-        with pytest.raises((TypeError, ValueError), match=message):
-            train(algorithm(name), pytest.fail, steps=100, **settings)
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The policy is untrained")
-@pytest.mark.parametrize("name", CHAPTER_OF)
-def test_an_endless_episode_is_cut_off(name, monkeypatch):
-    monkeypatch.setattr("utils.simulator.MAX_EPISODE_STEPS", 5)
-    with pytest.warns(UserWarning, match="cut off after 5 steps"):
-        run = briefly(name, partial(OneState, length=-1, actions=UNEVEN if name in BOUNDED else CHOICES))
-    assert set(run.history.curve()[1]) == {5}
+def test_every_setting_has_a_range_that_holds_its_default(name):
+    for setting, parameter in parameters_of(algorithm(name)).items():
+        negative = [] if setting == "target_entropy" else [-1, (-1,)]
+        for wrong in [*negative, "1", math.nan, *([] if parameter.annotation is bool else [True])]:
+            with pytest.raises(ValueError, match=f"`{setting}` must be"):
+                train(algorithm(name), pytest.fail, steps=100, **{setting: wrong})
+        assert check_settings(algorithm(name), {setting: parameter.default}) == {setting: parameter.default}
+    with pytest.raises(ValueError, match="`gamma` must be"):
+        train(algorithm(name), pytest.fail, steps=100, gamma=1.5)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "actions"), CASES + UNBOUNDED_CASES)
-def test_default_settings_learn_an_awkward_environment(name, actions, request):
+def test_default_settings_learn_an_awkward_environment(name, actions):
     """The best policy gets 9,000, and none that ignores the coin gets over 6,750. Workers run in processes."""
-    if (name, actions) == ("a3c", CHOICES):
-        request.applymarker(pytest.mark.xfail(reason="often locks in when a cut-off is far shorter than the horizon"))
-    # While a Gaussian is wide, its best mean lies beyond the bounds. These two need time to narrow it and come back.
-    steps = 4000 if name in BOUNDED else {"reinforce": 30_000, "ppo": 60_000}.get(name, 10_000)
+    steps = 4000 if name in BOUNDED else 10_000
     run = train(algorithm(name), partial(Awkward, actions), steps=steps, progress=False)
     score = evaluate(run.policy, partial(Awkward, actions)).mean()
     print(f"{name} {score:.0f}")
     assert score > 8400 and "predicted_return" in run.history.names()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("truncates", "settings"), [(False, {}), (True, {"gamma": 0.5})])
-def test_a3c_learns_awkward_choices_if_the_horizon_fits_the_episode(truncates, settings):
-    env = partial(Awkward, CHOICES, truncates=truncates)
-    assert evaluate(train(algorithm("a3c"), env, steps=10_000, progress=False, **settings).policy, env).mean() > 8400

@@ -15,8 +15,8 @@ from torch import nn
 from tests.probe_envs import Counter
 from tests.reader_algorithm import hill_climb, weights
 from utils import History, Report, load_history, show, train
-from utils.envs import Tally
-from utils.toy_envs import OneState
+from utils.diagnosis.toy_envs import OneState
+from utils.envs.stepping import Tally
 
 quiet = partial(train, progress=False)
 
@@ -26,7 +26,8 @@ def with_critic(task, *, worth, kind):
     envs = task.make_envs(1, gamma=0.9)
 
     def value(observations):
-        return worth(observations[:, 0] * task.scaling.spread[0] + task.scaling.mean[0]) / task.scaling.reward_scale
+        scales = task.scaling.scales
+        return worth(observations[:, 0] * scales.spread[0] + scales.mean[0]) / task.scaling.reward_scale
 
     critic = (
         {"value": value} if kind == "V" else {"action_value": lambda states, actions: value(states) + actions.sum()}
@@ -68,11 +69,11 @@ def test_reading_a_critic_leaves_the_training_alone():
 
 
 def test_one_call_draws_every_curve_and_names_stay_text():
-    history = History(Tally(steps=7, episodes=[(3, 1.0), (7, 2.0)]))
-    history.evaluations.append((7, 3.0))
+    history = History(Tally(steps=7, episodes=[(3, 1.0, None), (7, 2.0, None)]))
+    history.add({"evaluation": 3.0})
     history.record({"predicted_return": 1, "discounted_return": 2, r"$\oops$": 3, "clip_fraction": np.nan}, 0.1)
     axes = history.plot(title=r"$\oops$")
-    assert [ax.get_title() for ax in axes] == ["return", "Q against return", r"$\oops$", "clip fraction"]
+    assert [ax.get_title() for ax in axes] == ["return", "Q against return", r"\$\oops\$", "clip fraction"]
     assert [line.get_ydata().tolist() for line in axes[0].lines[::2]] == [[1, 2], [3]]
     assert show("panels").data
     (ax,) = history.plot("predicted_return")
@@ -82,14 +83,13 @@ def test_one_call_draws_every_curve_and_names_stay_text():
         history.plot("kl")
 
 
-POINTS = st.lists(st.tuples(st.integers(0, 10**9), st.floats()), max_size=4)
-METRICS = st.dictionaries(st.sampled_from(["kl", "a b", "<é>"]), st.floats())
+POINTS = st.lists(st.tuples(st.integers(0, 10**9), st.floats(), st.none() | st.just(1.0)), max_size=4)
+METRICS = st.dictionaries(st.sampled_from(["kl", "a b", "<é>", "return"]), st.floats())
 
 
-@given(episodes=POINTS, evaluations=POINTS, reports=st.lists(METRICS, max_size=4))
-def test_a_history_survives_json(episodes, evaluations, reports):
+@given(episodes=POINTS, reports=st.lists(METRICS, max_size=4))
+def test_a_history_survives_json(episodes, reports):
     history = History(Tally(episodes=episodes))
-    history.evaluations = evaluations
     for metrics in reports:
         history.tally.steps += 3
         history.record(metrics, 0.5)
@@ -108,6 +108,16 @@ def test_format_version_1_opens_and_other_files_are_refused(tmp_path):
         path.write_text(other)
         with pytest.raises(ValueError, match=message):
             load_history(path)
+
+
+def test_an_episode_that_does_not_claim_success_is_a_failure():
+    history = History(Tally(episodes=[(1, 0.0, None), (2, 0.0, 1.0), (3, 0.0, None), (4, 0.0, 0.0)]))
+    assert np.array(history.curve("is_success")).tolist() == [[1, 2, 3, 4], [0, 1, 0, 0]]
+
+
+def test_a_metric_cannot_take_over_a_built_in_curve():
+    (history := History(Tally(episodes=[(1, 5.0, None)]))).record({"return": 7}, 0.1)
+    assert history.latest() == {"return": 5, "reported_return": 7, "seconds": 0.1}
 
 
 def test_a_metric_must_be_one_number():

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from tests.algorithms import BOUNDED, CHAPTER_OF, EITHER, algorithm, briefly, chapter
 from tests.reader_algorithm import weights
 from utils import Task, in_turn, train
-from utils.toy_envs import LateReward, OneState
+from utils.diagnosis.toy_envs import LateReward, OneState
 
 LINE = Box(-1, 1, (1,))
 
@@ -42,18 +42,6 @@ def test_a_target_reads_the_next_state(name, steps, settings):
     assert [run.value([state], action) for state in (0, 1)] == pytest.approx([0.5, 1], abs=0.15)
 
 
-@pytest.mark.parametrize("name", ["ddpg", "td3", "sac"])
-def test_only_the_critics_loss_moves_the_critics(name, monkeypatch):
-    def flat_loss(critics, batch, targets):
-        seen.append(torch.cat([parameter.detach().flatten() for parameter in critics.parameters()]))
-        return 0 * critics(batch.observations, batch.actions).sum()
-
-    seen = []
-    monkeypatch.setattr(chapter("off_policy"), "critic_loss", flat_loss)
-    briefly(name, aim)
-    assert len(seen) > 4 and torch.equal(seen[0], seen[-1])
-
-
 def test_the_actor_and_the_temperature_do_not_train_each_other():
     alpha, entropy = chapter("off_policy").Temperature(Task(aim), None), torch.ones((), requires_grad=True)
     alpha.loss(entropy).backward()
@@ -71,10 +59,12 @@ def test_the_sample_is_scored_and_the_environment_gets_it_clipped(name, monkeypa
         scored.append(actions.abs().max().item())
         return log_prob(policy, actions)
 
-    gaussian, received, scored = chapter(CHAPTER_OF[name]).Gaussian, [], []
+    # Each chapter runs its own copy of the chapters that it builds on.
+    home, received, scored = chapter(CHAPTER_OF[name]), [], []
+    gaussian = getattr(home, "chapter_1", home).Gaussian
     log_prob = gaussian.log_prob
     monkeypatch.setattr(gaussian, "log_prob", recording)
-    briefly(name, partial(aim, received=received))
+    briefly(name, partial(aim, received=received), steps=300)
     assert np.abs(received).max() == 1 < max(scored)
 
 
@@ -89,7 +79,7 @@ def test_the_size_of_the_bounds_changes_neither_returns_nor_entropy_nor_temperat
 @pytest.mark.filterwarnings("ignore:The policy is untrained")
 @pytest.mark.parametrize("name", ["async_q", "a3c", "a2c"])
 def test_every_step_comes_from_the_papers_rmsprop(name, monkeypatch):
-    monkeypatch.setattr(chapter("asynchronous"), "rmsprop_direction", lambda squares, gradient: 0 * gradient)
+    monkeypatch.setattr(chapter("asynchronous").RMSProp, "step", lambda optimizer: None)
     run = briefly(name, OneState)
     before = weights(run.policy)
     assert torch.equal(weights(run.resume(steps=20).policy), before)
