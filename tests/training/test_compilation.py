@@ -235,15 +235,18 @@ def an_optimizer_that_comes_into_reach_late(learner):
     return update, lambda update, x, step: update(x, step in (15, 16))
 
 
-def a_weight_passed_in_as_well(learner):
-    def update(x, bias):
-        return learner.update(x * bias[0]) | {"after": 2 * bias}
+def weights_held_under_two_names(learner):
+    held = [parameter.data for parameter in learner.network.parameters()]
 
-    return update, lambda update, x, step: update(x, learner.network[0].bias.detach())
+    def update(x):
+        held[0].mul_(0.9)
+        return learner.update(x) | {"after": 2 * held[1]}
+
+    return update
 
 
 RIGHT = [
-    *(attention, an_optimizer_that_comes_into_reach_late, a_weight_passed_in_as_well),
+    *(attention, an_optimizer_that_comes_into_reach_late, weights_held_under_two_names),
     *(branch_and_float, last_minibatch, other_strides, one_tensor_passed_twice_at_first, random_draws, distributions),
     *(tensor_counter_and_fresh_constant, gradients_gathered_over_calls, step_taken_outside, acting),
 ]
@@ -446,6 +449,15 @@ def test_what_cannot_pass_in_or_out_is_refused(function, argument, cause):
     with pytest.raises(ValueError, match=cause):
         for step in range(20):
             function(argument(step))
+
+
+def test_an_argument_that_the_function_also_changes_by_another_name_is_refused():
+    state = torch.ones(2)
+    function = compiled(lambda x: state.add_(1) * x)
+    for _ in range(10):
+        function(torch.ones(2))
+    with pytest.raises(ValueError, match="shares its memory"):
+        function(state.detach())
 
 
 def test_a_missing_compiler_says_what_to_install():

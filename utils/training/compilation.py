@@ -20,7 +20,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from torch import Tensor, fx
-from torch._inductor import cpp_builder
+from torch._inductor import compile_fx, cpp_builder
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
@@ -64,6 +64,7 @@ class _Guard:
                     _refuse(f"it uses `{step.argval}`, which a graph would not repeat")
         self.tensors = {id(value): value for value in self.found.values() if isinstance(value, Tensor)}
         self.parameters = [tensor for tensor in self.tensors.values() if tensor.requires_grad and tensor.is_leaf]
+        self.memory = {tensor.untyped_storage().data_ptr() for tensor in self.tensors.values() if tensor.numel()}
         self.holds = eval(f"lambda: {' and '.join(self.conditions)}", self.found)  # far quicker than a loop
 
     def changed(self) -> str | None:
@@ -195,13 +196,13 @@ def _suits_onednn(left: Tensor, right: Tensor, *bias: Tensor) -> bool:
     return usable and plain_bias and min(*left.shape, *right.shape) >= 16 and len(left) * right.numel() >= 2**21
 
 
-def _build(graph: fx.GraphModule, inputs: list[Tensor], lasting: list[Tensor]) -> Callable:
+def _build(graph: fx.GraphModule, inputs: list[Tensor], lasting: list[Tensor]) -> Any:
     """Inductor's C++ for the graph, or CUDA graphs, which use the `lasting` inputs where they lie."""
     if inputs[0].is_cpu:
-        options: Any = {"compile_threads": 1, "cpp_wrapper": True, "size_asserts": False}
+        options = {"compile_threads": 1, "cpp_wrapper": True, "size_asserts": False}
         context = torch._guards.TracingContext(torch._subclasses.FakeTensorMode(shape_env=ShapeEnv()))  # for its cache
         with torch.no_grad(), torch._guards.tracing(context):
-            return torch._inductor.compile(graph, list(inputs), options)
+            return compile_fx.compile_fx(graph, list(inputs), config_patches=options, ignore_shape_env=True)
     for tensor in lasting:
         torch._dynamo.mark_static_address(tensor)
     replay = torch.no_grad()(torch.compile(graph.forward, fullgraph=True, dynamic=False, mode="reduce-overhead"))
@@ -277,6 +278,8 @@ def compiled(function: Callable, device: torch.device) -> Callable:
         gradients = [parameter.grad for parameter in guard.parameters]
         key = _kind(arguments, tensors, floats), torch.is_grad_enabled(), *[old is None for old in gradients]
         if not (changed := guard.changed()) and calls[key] >= PLAIN_CALLS:
+            if not guard.memory.isdisjoint([tensor.untyped_storage().data_ptr() for tensor in tensors]):
+                _refuse("an argument shares its memory with a tensor that it reaches by itself: pass a .clone()")
             fed = [torch.tensor([*floats, 0.0], device=device), *tensors, *[g for g in gradients if g is not None]]
             if key in graphs:
                 return graphs[key](fed)
