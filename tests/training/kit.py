@@ -17,10 +17,13 @@ POINTS_OF_A_SAVE = range(10)
 
 
 class Levers(OneState):
-    """Each episode is the same single step, so a run that starts its episodes afresh misses nothing."""
+    """Each episode is the same single step, so a run that starts its episodes afresh misses nothing.
+
+    It is cut off, not terminated, so that target networks matter.
+    """
 
     def __init__(self, actions=None):
-        super().__init__(actions=actions, reward=lambda action: -float(np.square(action - 0.7).sum()))
+        super().__init__(truncates=True, actions=actions, reward=lambda action: -float(np.square(action - 0.7).sum()))
 
     def observe(self):
         return np.float32([0.5])

@@ -147,10 +147,11 @@ def test_a_callback_sees_each_report_and_cannot_disturb_the_training():
         seen.append((run.steps, run.history.curve("done")[0][-1], weights(run.policy), torch.rand(()).item()))
         return "only True stops a run"
 
-    seen = []
+    seen, own_stream = [], torch.Generator().set_state(torch.get_rng_state())
     run = quiet(climb, uses_global_generators, steps=6, callback=watch)
     steps, on_the_curve, policies, draws = zip(*seen, strict=True)
-    assert steps == on_the_curve == (2, 4, 6) and len(set(draws)) == 3
+    assert steps == on_the_curve == (2, 4, 6)
+    assert list(draws) == [torch.rand((), generator=own_stream).item() for _ in range(3)]
     assert not torch.equal(policies[0], policies[-1])
     assert torch.equal(policies[-1], weights(quiet(climb, uses_global_generators, steps=6).policy))
     assert run.steps == 6
