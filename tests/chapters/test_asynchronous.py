@@ -15,7 +15,7 @@ from tests.probe_envs import BEST_UNEVEN_ACTION, Counter, Guess, cut_off, over_a
 from tests.reader_algorithm import weights
 from tests.thresholds import assert_reaches
 from utils import Task, Transitions, evaluate, in_turn, load_chapter, load_policy, train
-from utils.diagnosis.toy_envs import OneState
+from utils.diagnosis.toy_envs import Coin, OneState
 
 chapter = load_chapter("asynchronous")
 VALUE_METHODS = ["async_q", "async_sarsa", "async_nstep_q"]
@@ -258,6 +258,30 @@ def test_a2c_learns_from_a_few_dozen_updates():
     assert evaluate(train(chapter.a2c, Echo, steps=3500, progress=False).policy, Echo).mean() > -0.06
 
 
+@pytest.mark.parametrize("name", ["a3c", "a2c"])
+def test_a_trained_policy_survives_the_first_updates_of_a_new_run(name):
+    """Doing nothing scores -0.5. Steps from mean squares of 0 would take the policy back to about that."""
+
+    def watch(run):
+        scores.append(evaluate(run.policy, Echo).mean())
+        return len(scores) == 12
+
+    options = {"progress": False} | ({"schedule": in_turn, "steps": 1000} if name == "a3c" else {"steps": 3500})
+    algorithm, scores = getattr(chapter, name), []
+    train(algorithm, Echo, seed=1, start_from=train(algorithm, Echo, **options), callback=watch, **options)
+    assert min(scores) > -0.3
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("a3c", {"steps": 2000, "schedule": in_turn}), ("a2c", {"steps": 6000})]
+)
+def test_a_best_action_near_a_bound_is_not_pinned_to_it(name, settings):
+    best = 12, 88
+    env = partial(Coin, Box(0, 100, (2,)), lambda coin, action: -np.square(action - best[coin]).mean())
+    policy = train(getattr(chapter, name), env, progress=False, **settings).policy
+    assert all(policy.act([coin]) == pytest.approx([best[coin]] * 2, abs=4) for coin in (0, 1))
+
+
 class Barred(OneState):
     """One of three actions is illegal, a different one at each step. The legal ones cost 1."""
 
@@ -285,14 +309,18 @@ def test_no_illegal_action_is_taken_or_enters_a_target(name):
     assert history.curve("predicted_return")[1][-1] == pytest.approx(-2, abs=0.2)
 
 
-def test_the_saved_policy_samples_with_the_softplus_variance(tmp_path):
-    seen, env = {}, partial(OneState, actions=Box(-np.inf, np.inf, (1,)), reward=lambda action: -abs(action[0] - 2))
+@pytest.mark.parametrize("bound", [1, np.inf])
+def test_the_saved_policy_samples_from_the_agents_gaussian(bound, tmp_path):
+    seen, env = {}, partial(OneState, actions=Box(-bound, bound, (1,)), reward=lambda action: -abs(action[0] - 0.7))
     quickly("a3c", env, 100, normalize=False, schedule=spy_on(in_turn, seen)).policy.save(tmp_path / "policy.pt")
     policy, (gaussian, _) = load_policy(tmp_path / "policy.pt"), seen["network"](torch.zeros(1))
     torch.manual_seed(0)
     actions = np.array([policy.act([0.0], sample=True) for _ in range(1000)])
-    assert actions.std() == pytest.approx(gaussian.log_std.exp().item(), rel=0.1)
-    assert actions.mean() == pytest.approx(gaussian.mean.item(), abs=0.15 * float(actions.std()))
+    expected = torch.cat([gaussian.sample() for _ in range(1000)]).clamp(-bound, bound).numpy()
+    assert [actions.mean(), actions.std()] == pytest.approx(
+        [expected.mean(), expected.std()], abs=0.15 * float(expected.std())
+    )
+    assert policy.act([0.0]) == pytest.approx(gaussian.mean.tolist(), abs=1e-5)
 
 
 @pytest.mark.parametrize(("name", "settings"), [("a3c", {}), ("a2c", {"rollout_steps": 2})])
