@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -61,8 +60,8 @@ class Built(nn.Module):
         self.role, self.arguments, self.shape, self.axes = role, arguments, shape, axes
         self.module = copy.deepcopy(module).float().cpu()  # in case the builder hands out one module every time
         for layer in self.module.modules():
-            is_named = re.search("BatchNorm|Dropout", type(layer).__name__) and getattr(layer, "p", 1)
-            if layer.training and (is_named or getattr(layer, "track_running_stats", False)):
+            drops = "Dropout" in type(layer).__name__ and getattr(layer, "p", 0) > 0
+            if layer.training and (drops or getattr(layer, "track_running_stats", False)):
                 self._refuse(layer)
         with torch.no_grad():
             outputs = self(rows := torch.randn(8, math.prod(shape)))

@@ -77,7 +77,8 @@ class Part:
                 f"The observation{''.join(f'[{key!r}]' for key in path)} is in {space}, which has no fixed size as "
                 "numbers. Leave it out, as gymnasium.wrappers.FilterObservation does, or pad it into a Box."
             )
-        self.path, self.space, self.shape, self.size = path, space, space.shape, int(spaces.flatdim(space))
+        self.space: Any = space
+        self.path, self.shape, self.size = path, tuple(self.space.shape or ()), int(spaces.flatdim(space))
         self.axes = picture_axes(space) if sees_pictures else ()
         self.ranges = ranges_of(space) if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) else []
         self._is_binary = isinstance(space, spaces.MultiBinary)

@@ -4,7 +4,7 @@ import itertools
 import math
 import warnings
 import weakref
-from contextlib import nullcontext
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -38,10 +38,15 @@ class Simulator:
     process.
     """
 
-    def __init__(self, source: Source, seed: int, like: Interface | None = None, hosted: bytes | None = None) -> None:
-        self.env: Any
+    def __init__(
+        self, source: Source, seed: int, like: Interface | None = None, hosted: bytes | None = None, gamma: float = 1.0
+    ) -> None:
+        self.gamma = gamma
         self.has_mask = bool(like.layout.mask_size) if like else None  # or else the first reset shows it
         self.mask: np.ndarray | None = None
+        self.env: Any
+        self._reset: Callable[[Any], Any]
+        self._step: Callable[[Any], Any]
         if hosted:
             self.env = hosting.HostedEnv(hosted, seed, str(source.dtype).removeprefix("torch."))
             self._reset, self._step = partial(self.env.call, "reset"), partial(self.env.call, "step")
@@ -72,6 +77,8 @@ class Simulator:
             self.has_mask = "action_mask" in result[1]
             self.layout = Observations(self.layout.space, self.actions.size) if self.has_mask else self.layout
         self.episode_steps, self.episode_return = 0, 0.0
+        # In the first, the first reward counts most. In the second, which sets the reward scale, the latest does.
+        self.discounted_return = self.discounted_sum = 0.0
         self._observe(*result, ended=False)
         self.first_features = self.features
 
@@ -89,6 +96,8 @@ class Simulator:
         if not math.isfinite(number):
             raise FloatingPointError(f"The reward is {number} at step {self.episode_steps} of an episode.")
         self.episode_return += number
+        self.discounted_return += self.gamma ** (self.episode_steps - 1) * number
+        self.discounted_sum = self.gamma * self.discounted_sum + number
         if self.episode_steps >= self.limit and not (terminated or truncated):
             truncated, advice = True, "Wrap the environment in gymnasium.wrappers.TimeLimit to choose the limit."
             warnings.warn(f"An episode was cut off after {self.limit:,} steps. {advice}", stacklevel=1)
@@ -119,7 +128,10 @@ class Simulator:
 
 
 class Local:
-    """An environment in this process. It has its own copy of each global generator that its first reset uses."""
+    """An environment in this process. It has its own copy of each global generator that its first reset uses.
+
+    A reset with a seed starts those anew, so that an episode does not depend on the ones before it.
+    """
 
     def __init__(self, source: Source, seed: int) -> None:
         with Isolation(seed + 1, dtype=source.dtype):  # a constructor may reseed the global generators
@@ -128,8 +140,10 @@ class Local:
         self._globals: Isolation | None = None
 
     def reset(self, seed: int | None) -> Any:
-        if seed is None or not (self._is_new or self._globals):
-            with self._globals or nullcontext():
+        if not (self._is_new or self._globals):
+            return hosting.reset(self.env, seed)
+        if seed is None and self._globals:
+            with self._globals:
                 return hosting.reset(self.env, seed)
         isolation = Isolation(next(self._seeds), "cuda" if torch.cuda.is_initialized() else "cpu", self._dtype)
         with isolation:

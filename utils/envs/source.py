@@ -37,6 +37,8 @@ class Source:
             raise TypeError("The function that makes the environment gave None: it must `return` the environment.")
         if not isinstance(env, gym.Env):
             raise TypeError(f"Expected a gymnasium.Env, got {type(env).__name__}. From Gym? {OLD_GYM}")
+        if isinstance(self.given, str) and type(inner := getattr(env, "env", None)) is gym.wrappers.OrderEnforcing:
+            vars(env)["env"] = inner.env  # a Simulator always resets first, so this check at every step can go
         return env
 
 

@@ -38,33 +38,21 @@ class Tally:
     episodes: list[tuple[int, float, float | None]] = field(default_factory=list)
     latest_episode: Episode | None = None
 
-
-class Ledger:
-    """The sums of one environment's present episode, which goes into the tally when it ends."""
-
-    def __init__(self, simulator: Simulator, gamma: float) -> None:
-        self.simulator, self.gamma = simulator, gamma
-        self.discounted_return = 0.0  # the first reward counts most
-        self.discounted_sum = 0.0  # the latest reward counts most: this sets the reward scale
-        self.first_action = np.empty(0)
-
-    def close_episode(self, terminated: bool, tally: Tally) -> None:
-        simulator = self.simulator
-        tail_discount = 0.0 if terminated else self.gamma**simulator.episode_steps
-        tally.latest_episode = Episode(
-            simulator.first_features, self.first_action, self.discounted_return, simulator.features, tail_discount
+    def add_episode(self, simulator: Simulator, first_action: np.ndarray, terminated: bool) -> None:
+        tail_discount = 0.0 if terminated else simulator.gamma**simulator.episode_steps
+        self.latest_episode = Episode(
+            simulator.first_features, first_action, simulator.discounted_return, simulator.features, tail_discount
         )
         flag = simulator.info.get("is_success")
-        tally.episodes.append((tally.steps, simulator.episode_return, None if flag is None else float(np.all(flag))))
-        self.discounted_sum = self.discounted_return = 0.0
+        self.episodes.append((self.steps, simulator.episode_return, None if flag is None else float(np.all(flag))))
 
 
 class Envs:
     """Made by `Task.make_envs`. An environment whose episode ends is reset at once, and the reset is not a step."""
 
-    def __init__(self, task: "Task", simulators: list[Simulator], seeds: list[int], gamma: float) -> None:
-        self._task, self._simulators, self._gamma = task, simulators, gamma
-        self._ledgers = [Ledger(simulator, gamma) for simulator in simulators]
+    def __init__(self, task: "Task", simulators: list[Simulator], seeds: list[int]) -> None:
+        self._task, self._simulators = task, simulators
+        self._first_actions: dict[Simulator, np.ndarray] = {}
         self._map: Any = ThreadPoolExecutor(len(simulators)).map if task.parallel_envs else map
         with torch.enable_grad():
             list(self._map(Simulator.reset, simulators, seeds))
@@ -88,7 +76,8 @@ class Envs:
         raw = self._raw
         arrays, raw_next = self._advance(actions, range(len(raw)))
         if store_in is not None:
-            store_in.add(raw, raw_next, actions=arrays[1], rewards=arrays[2], terminated=arrays[4], truncated=arrays[5])
+            _, chosen, rewards, _, terminated, truncated = arrays
+            store_in.add(raw, raw_next, actions=chosen, rewards=rewards, terminated=terminated, truncated=truncated)
         return self._to_tensors(arrays)
 
     @torch.no_grad()
@@ -106,9 +95,10 @@ class Envs:
         while len(running):
             rows.append(self._advance(act(to_tensor(self._scaled[running], self._task.device)), running.tolist())[0])
             owners.append(running)
+            *_, terminated, truncated = rows[-1]
             if len(rows) >= max(self._task.budget, LONGEST_WAIT):
-                rows[-1][5] = ~rows[-1][4]
-            running = running[~(rows[-1][4] | rows[-1][5])]
+                truncated |= ~terminated
+            running = running[~(terminated | truncated)]
         order = np.concatenate(owners).argsort(kind="stable")
         return self._to_tensors([np.concatenate(column)[order, None] for column in zip(*rows, strict=True)])
 
@@ -124,7 +114,8 @@ class Envs:
         everyone = len(indices) == len(self._simulators)
         simulators = self._simulators if everyone else [self._simulators[index] for index in indices]
         with nullcontext() if torch.is_grad_enabled() else torch.enable_grad():  # an environment may use autograd
-            outcomes, sums, ended = self._step_each(simulators, indices, chosen)
+            outcomes, ended = self._step_each(simulators, chosen)
+            sums = [simulator.discounted_sum for simulator in simulators]
             self._raw = raw_next = np.array([simulator.features for simulator in simulators])
             if ended or not everyone:
                 list(self._map(Simulator.reset, ended))
@@ -137,28 +128,24 @@ class Envs:
         rewards, terminations, truncations = map(np.array, zip(*outcomes, strict=True))
         return [observations, chosen, rewards, next_observations, terminations, truncations], raw_next
 
-    def _step_each(self, simulators: list[Simulator], indices: Sequence[int], chosen: np.ndarray) -> tuple[list, ...]:
-        """Each one's outcome and discounted sum of rewards, and those whose episodes ended."""
-        tally, gamma, taken = self._task.tally, self._gamma, self._task.actions.to_env(chosen)
-        for row, simulator in enumerate(simulators if self._task.observations.mask_size else []):
+    def _step_each(self, simulators: list[Simulator], chosen: np.ndarray) -> tuple[list[Any], list[Simulator]]:
+        """Each one's reward, `terminated` and `truncated`, and those whose episodes ended."""
+        tally, taken = self._task.tally, self._task.actions.to_env(chosen)
+        for row, simulator in enumerate(simulators):
+            if not simulator.episode_steps:
+                self._first_actions[simulator] = chosen[row]
             if simulator.mask is not None and not simulator.mask[chosen[row]]:
                 # Like clipping, this is a part of the dynamics, for an algorithm that takes no notice of masks.
                 (taken[row],) = self._task.actions.to_env(np.random.choice(np.flatnonzero(simulator.mask), 1))
-        outcomes, sums, ended = [], [], []
+        outcomes, ended = [], []
         try:
-            for row, outcome in enumerate(self._map(Simulator.step, simulators, taken)):
-                reward, terminated, truncated = outcome
-                ledger, age = self._ledgers[indices[row]], simulators[row].episode_steps - 1
+            for simulator, outcome in zip(simulators, self._map(Simulator.step, simulators, taken), strict=True):
                 tally.steps += 1
-                if not age:
-                    ledger.first_action = chosen[row]
-                ledger.discounted_return += gamma**age * reward
-                ledger.discounted_sum = gamma * ledger.discounted_sum + reward
                 outcomes.append(outcome)
-                sums.append(ledger.discounted_sum)
+                _, terminated, truncated = outcome
                 if terminated or truncated:
-                    ledger.close_episode(terminated, tally)
-                    ended.append(simulators[row])
+                    tally.add_episode(simulator, self._first_actions[simulator], terminated)
+                    ended.append(simulator)
         except FloatingPointError as error:
             raise FloatingPointError(f"Stopped at step {tally.steps + 1:,} of the run. {error}") from None
-        return outcomes, sums, ended
+        return outcomes, ended

@@ -96,8 +96,8 @@ class Task:
             check_separate(self.source)
         seeds = np.random.default_rng([self.seed, self.experience, made]).integers(2**31, size=n_envs).tolist()
         hosted = pack(self.source.factory) if self.parallel_envs else None
-        self._simulators.extend(Simulator(self.source, seed, self._like, hosted) for seed in seeds)
-        return Envs(self, self._simulators[made:], seeds, gamma)
+        self._simulators.extend(Simulator(self.source, seed, self._like, hosted, gamma) for seed in seeds)
+        return Envs(self, self._simulators[made:], seeds)
 
     def close(self) -> None:
         """Closes every environment that was made."""

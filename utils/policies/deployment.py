@@ -1,7 +1,6 @@
 """A greedy policy in tensor operations alone, from raw observations to the environment's actions."""
 
 import math
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -18,19 +17,16 @@ from utils.envs.spaces import put_together, taken_apart
 class Deployed(nn.Module):
     """Made by `Policy.as_module`. It does not check its input, since an exported graph could not."""
 
-    __getattr__: Callable[[str], Any]  # the buffers
-
     def __init__(self, network: Any, layout: Observations, actions: Actions, scales: Scales) -> None:
         super().__init__()
         self.network, self.layout, self.actions, self.scales = network, layout, actions, scales
         self.dtypes = [torch.from_numpy(np.empty(0, part.dtype)).dtype for part in actions.parts]
-        arrays = {"mean": scales.mean, "spread": scales.spread, "brightest": scales.brightest}
+        self.mean, self.spread, self.brightest = map(_buffer, (scales.mean, scales.spread, scales.brightest))
         if actions.discrete:
-            arrays["combinations"] = actions.combinations(np.arange(actions.size))
+            self.combinations = _buffer(actions.combinations(np.arange(actions.size)))
         else:
-            arrays |= {"center": actions.center, "radius": actions.radius, "low": actions.low, "high": actions.high}
-        for name, array in arrays.items():
-            self.register_buffer(name, torch.tensor(array))
+            self.center, self.radius = _buffer(actions.center), _buffer(actions.radius)
+            self.low, self.high = _buffer(actions.low), _buffer(actions.high)
 
     def forward(self, observations: Any, mask: Tensor | None = None) -> Any:
         """`mask` is (batch, choices), and true where an action is legal."""
@@ -64,6 +60,10 @@ class Deployed(nn.Module):
             is_rounded = block.is_floating_point() and not dtype.is_floating_point
             members.append((block.round() if is_rounded else block).to(dtype).reshape(-1, *part.shape))
         return put_together(self.actions.space, iter(members))
+
+
+def _buffer(array: np.ndarray) -> Tensor:
+    return nn.Buffer(torch.tensor(array))
 
 
 def _one_hot(rows: Tensor, ranges: list[range]) -> Tensor:
