@@ -1,6 +1,5 @@
 """Helper processes. They are new interpreters, since a fork can hang PyTorch, and they never outlive their parent."""
 
-import io
 import multiprocessing
 import os
 import pickle
@@ -10,79 +9,74 @@ import threading
 import time
 import traceback
 import warnings
-from concurrent.futures import BrokenExecutor, Future
-from functools import cache
-from operator import attrgetter
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import wait
 from typing import Any
 
 import cloudpickle
 import psutil
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky.backend import get_context
 
-DIED = "process died. It was killed, crashed or ran out of memory."
+from utils.shipping import ONE_THREAD, pack_reply
+
+DIED = RuntimeError("A worker process died. It was killed, crashed or ran out of memory.")
+
+idle: list["Worker"] = []
 
 
 class Worker:
-    """One process, which is kept between calls."""
+    """One process, which keeps its state between jobs. loky's executor would replace one whose memory has grown."""
 
     def __init__(self) -> None:
         multiprocessing.current_process().daemon = False  # Dask's are daemons, which may not start processes
-        self._executor = ProcessPoolExecutor(1, initializer=serve_parent, initargs=(os.getpid(),))
+        context, self.is_busy = get_context("loky"), False
+        self.pipe, their_end = context.Pipe()
+        self.process = context.Process(target=_serve, args=(their_end, os.getpid()), daemon=True, env=ONE_THREAD)
+        with their_end, ExitStack() as stack:
+            with suppress(ValueError):  # Ctrl-C is the parent's business. Only the main thread can pass that on.
+                stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+            self.process.start()
 
-    def submit(self, job: bytes, *arguments: Any) -> Future[bytes]:
-        """Starts the pickled function. A process that has died shows in the future, as one that dies now would."""
-        try:
-            return self._executor.submit(answer, job, *arguments)
-        except (BrokenExecutor, RuntimeError) as error:
-            future = Future[bytes]()
-            future.set_exception(error)
-            return future
+    def send(self, job: bytes, *arguments: Any) -> None:
+        """Starts the pickled function."""
+        self.is_busy = True
+        with suppress(OSError):  # a death shows in the reply
+            self.pipe.send((job, *arguments))
 
-    def kill(self) -> None:
-        self._executor.shutdown(kill_workers=True)
-
-
-def serve_parent(parent_id: int) -> None:
-    """Leaves Ctrl-C to the parent, and ends with it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    exit_with_parent(parent_id)
-
-
-@cache
-def exit_with_parent(parent_id: int) -> None:
-    """A killed kernel cannot clean up after itself."""
-
-    def watch() -> None:
-        try:
-            parent = psutil.Process(parent_id)
-            while parent.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.2)
-        finally:
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    def reply(self) -> bytes:
+        """Waits for what `outcome` reads."""
+        first_to_answer([self])
+        with suppress(EOFError, OSError):
+            if self.pipe.poll():
+                reply, self.is_busy = self.pipe.recv_bytes(), False
+                return reply
+        return pickle.dumps((None, DIED, []))
 
 
-def answer(job: bytes, *arguments: Any) -> bytes:
-    """Calls the pickled function, and packs what it returned or raised, with its warnings, for `outcome`."""
-    with warnings.catch_warnings(record=True) as caught:
-        try:
-            return _dumps((pickle.loads(job)(*arguments), None, [warning.message for warning in caught]))
-        except Exception as error:
-            vars(error).pop("run", None)  # it holds a generator, which cannot travel
-            error.add_note(f"In a worker process:\n{''.join(traceback.format_exception(error))}")
-            try:
-                pickle.loads(cloudpickle.dumps(error))
-            except Exception:
-                return _dumps((None, RuntimeError("".join(traceback.format_exception_only(error))), []))
-            return _dumps((None, error, []))
+def hire() -> Worker:
+    """An idle worker if there is one, since a new one takes seconds to import PyTorch."""
+    with suppress(IndexError):
+        while True:
+            (worker := idle.pop()).send(pickle.dumps(int))
+            worker.reply()
+            if not worker.is_busy:  # or else it has died
+                return worker
+    return Worker()
 
 
-def outcome(reply: bytes | Future[bytes]) -> Any:
+def first_to_answer(workers: Collection[Worker]) -> Worker:
+    """Or to die. That need not close its pipe, which a process that it started may hold too."""
+    while True:
+        ready = wait([worker.pipe for worker in workers], timeout=1)
+        for worker in workers:
+            if worker.pipe in ready or not (ready or worker.process.is_alive()):
+                return worker
+
+
+def outcome(reply: bytes) -> Any:
     """Returns, raises and warns here as the job did there."""
-    if isinstance(reply, Future) and reply.exception():
-        raise RuntimeError(f"A worker {DIED}") from None
-    result, error, caught = pickle.loads(reply.result() if isinstance(reply, Future) else reply)
+    result, error, caught = pickle.loads(reply)
     for warning in caught:
         warnings.warn(warning, stacklevel=1)
     if error is not None:
@@ -90,22 +84,57 @@ def outcome(reply: bytes | Future[bytes]) -> Any:
     return result
 
 
-def _dumps(value: Any) -> bytes:
-    _Returning(file := io.BytesIO()).dump(value)
-    return file.getvalue()
-
-
-class _Returning(cloudpickle.Pickler):
-    """The user's classes go home by name. Sent whole, they would overwrite the originals' methods with copies."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type):
-            return _class_at_home, (value.__module__, value.__qualname__, cloudpickle.dumps(value))
-        return super().reducer_override(value)
-
-
-def _class_at_home(module: str, name: str, whole: bytes) -> type:
+def stop(workers: Collection[Worker], patience: float = 5) -> None:
+    """Gives them `patience` seconds to save and to close their environments. Then kills all that is left of them."""
+    deadline, family = time.monotonic() + patience, []
     try:
-        return attrgetter(name)(sys.modules[module])
-    except (KeyError, AttributeError):
-        return pickle.loads(whole)
+        for worker in workers:
+            with suppress(psutil.Error, OSError):
+                if worker.process.is_alive():
+                    family += [process := psutil.Process(worker.process.pid), *process.children(recursive=True)]
+                    worker.process.terminate() if worker.is_busy else worker.pipe.send(None)
+        for worker in workers:
+            worker.process.join(max(deadline - time.monotonic(), 0))
+    finally:
+        _kill(family)
+        for worker in workers:
+            worker.process.join(1)
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _serve(pipe: Any, parent_id: int) -> None:
+    multiprocessing.current_process().daemon = False
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # environments are closed at exit
+    threading.Thread(target=_exit_with_parent, args=(parent_id,), daemon=True).start()
+    with suppress(EOFError, ConnectionError):
+        while request := pipe.recv():
+            pipe.send_bytes(_answer(*request))
+
+
+def _exit_with_parent(parent_id: int) -> None:
+    """A killed kernel cannot clean up after itself."""
+    with suppress(psutil.Error):
+        parent = psutil.Process(parent_id)
+        while parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    _kill([*psutil.Process().children(recursive=True), psutil.Process()])
+
+
+def _answer(job: bytes, *arguments: Any) -> bytes:
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            return pack_reply((pickle.loads(job)(*arguments), None, [warning.message for warning in caught]))
+        except Exception as error:
+            vars(error).pop("run", None)  # it holds a generator, which cannot travel
+            error.add_note(f"In a worker process:\n{''.join(traceback.format_exception(error))}")
+            try:
+                pickle.loads(cloudpickle.dumps(error))
+            except Exception:
+                return pack_reply((None, RuntimeError("".join(traceback.format_exception_only(error))), []))
+            return pack_reply((None, error, []))

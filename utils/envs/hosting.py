@@ -1,18 +1,16 @@
 """Seeding an environment, and running one in a process of its own. That process need not import PyTorch."""
 
+import atexit
 import copy
-import os
 import pickle
 import random
 import sys
-from contextlib import closing, suppress
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from joblib.externals.loky.backend import get_context
 
-from utils.processes import DIED, answer, outcome, serve_parent
+from utils.processes import Worker, outcome, stop
 
 GLOBAL_SEEDERS: dict[Any, Any] = {random: random.seed, np.random: np.random.seed}
 INFO_KEYS = "action_mask", "is_success"
@@ -41,51 +39,34 @@ class HostedEnv:
     """Stands in for the environment that the pickled `factory` makes in another process."""
 
     def __init__(self, factory: bytes, seed: int, dtype: str) -> None:
-        context, self._greeting = get_context("loky"), [(factory, seed, dtype)]
-        self._pipe, their_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(their_end, os.getpid()), daemon=True)
-        with their_end:
-            self._process.start()
+        # The first call makes the environment, so that all the copies start at once.
+        self._worker, self._jobs = Worker(), [(_make, factory, seed, dtype)]
 
     def call(self, method: str, argument: Any) -> Any:
         """Waits without holding Python's lock, so threads can wait for several at once."""
-        try:
-            if self._greeting:
-                self._pipe.send(self._greeting.pop())
-                outcome(self._pipe.recv_bytes())
-            self._pipe.send((method, argument))
-            reply = self._pipe.recv_bytes()
-        except (EOFError, ConnectionError):
-            raise RuntimeError(f"An environment's {DIED}") from None
-        return outcome(reply)
+        jobs, self._jobs = [*self._jobs, (_call, method, argument)], []
+        for function, *arguments in jobs:
+            self._worker.send(pickle.dumps(function), *arguments)
+            result = outcome(self._worker.reply())
+        return result
 
     def close(self) -> None:
-        self._pipe.close()
-        self._process.join(10)
-        self._process.terminate()
+        stop([self._worker], patience=5 if self._worker.is_busy else 60)
 
 
 _env: gym.Env  # set only in a hosting process
 
 
-def _serve(pipe: Any, parent_id: int) -> None:
-    serve_parent(parent_id)
-    with suppress(EOFError, ConnectionError):
-        pipe.send_bytes(answer(pickle.dumps(_make), *pipe.recv()))
-        if "_env" in globals():
-            with closing(_env):
-                while True:
-                    pipe.send_bytes(answer(pickle.dumps(_call), *pipe.recv()))
-
-
 def _make(factory: bytes, seed: int, dtype: str) -> None:
     global _env
     make = pickle.loads(factory)
-    if torch := sys.modules.get("torch"):
+    if dtype != "float32":
+        import torch  # Slow to import.
+
         torch.set_default_dtype(getattr(torch, dtype))
-        torch.set_num_threads(1)
     _seed_globals(seed + 1)
     _env = make()
+    atexit.register(_env.close)
     _seed_globals(seed)
 
 

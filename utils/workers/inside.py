@@ -23,15 +23,16 @@ _own = SimpleNamespace(task=None)  # filled only in a worker process
 
 
 def tensors_in(thing: Any) -> list[Tensor]:
-    if isinstance(thing, nn.Module):
-        return [*thing.parameters(), *thing.buffers()]
-    if isinstance(thing, dict | list | tuple):
-        return [
-            tensor for each in (thing.values() if isinstance(thing, dict) else thing) for tensor in tensors_in(each)
-        ]
-    if not isinstance(thing, Tensor):
-        raise TypeError(f"Workers can share tensors, modules and lists of tensors, and not {thing!r}.")
-    return [thing]
+    match thing:
+        case Tensor():
+            return [thing]
+        case nn.Module():
+            return [*thing.parameters(), *thing.buffers()]
+        case dict():
+            return tensors_in(list(thing.values()))
+        case list() | tuple():
+            return [tensor for each in thing for tensor in tensors_in(each)]
+    raise TypeError(f"Workers can share tensors, modules and lists of tensors, and not {thing!r}.")
 
 
 def map_into_memory(tensors: list[Tensor], folder: str) -> None:

@@ -4,7 +4,7 @@ import pickle
 import tempfile
 import threading
 from collections.abc import Iterator
-from concurrent.futures import as_completed, wait
+from contextlib import suppress
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -15,17 +15,16 @@ import numpy as np
 import torch
 
 from utils.envs.task import Task
-from utils.processes import Worker, outcome
+from utils.processes import Worker, first_to_answer, hire, idle, outcome, stop
 from utils.shipping import pack
 from utils.workers import inside
 from utils.workers.inside import Metrics, Shared, Work, map_into_memory, take_turn, tensors_in
 
 ROUND_STEPS = 500  # for each worker
-SECONDS_TO_CLOSE = 5
 
-_workers: list[Worker] = []
 _lock = threading.RLock()
 _serving: list[object] = []  # the run whose environments the workers hold, if any
+_workers: list[Worker] = []
 
 
 def in_turn(
@@ -75,30 +74,28 @@ def in_processes(
     finally:
         with _lock:
             if this_run in _serving:
-                _close_environments()
+                _release()
 
 
 def stop_workers() -> None:
-    """Frees the memory of the idle processes. The next run that needs them starts new ones."""
+    """Ends the processes that sweeps and workers keep for later, to free their memory. The next run starts new ones."""
     with _lock:
-        _close_environments()
-        while _workers:
-            _workers.pop().kill()
+        everyone = _workers + idle
+        del _serving[:], _workers[:], idle[:]
+        stop(everyone)
 
 
 def _start(task: Task, work: Work, shared: Shared, n_workers: int, gamma: float) -> torch.Tensor:
     """Moves the tensors into memory that the workers map too, and returns their step counts, which lie there also."""
-    if not _close_environments():
-        stop_workers()
-    _workers.extend(Worker() for _ in range(n_workers - len(_workers)))
+    _release()
+    _workers.extend(hire() for _ in range(n_workers))
     # One count for each worker, since additions to a common one could be lost.
     step_counts = torch.tensor([task.steps_done] + [0] * (n_workers - 1))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for number, tensor in enumerate(tensors := [step_counts, *tensors_in(shared)]):
             np.save(Path(folder, f"{number}.npy"), tensor.numpy(force=True))
-        job = pack(
-            partial(inside.set_up, task.source, work, shared, step_counts, folder, gamma, bool(task.scaling.enabled))
-        )
+        settings = folder, gamma, bool(task.scaling.enabled)
+        job = pack(partial(inside.set_up, task.source, work, shared, step_counts, *settings))
         map_into_memory(tensors, folder)
         _call(job, [(rank, int(torch.randint(2**31, ()))) for rank in range(n_workers)])
     return step_counts
@@ -106,20 +103,25 @@ def _start(task: Task, work: Work, shared: Shared, n_workers: int, gamma: float)
 
 def _call(job: bytes, arguments: list[tuple[Any, ...]]) -> list[Any]:
     """Runs the job with `arguments[i]` in process i, all at once. Any failure ends every process."""
-    futures = [worker.submit(job, *each) for worker, each in zip(_workers, arguments, strict=False)]
+    results: dict[Worker, Any] = {}
     try:
-        results = {future: outcome(future) for future in as_completed(futures)}
+        for worker, each in zip(_workers, arguments, strict=True):
+            worker.send(job, *each)
+        while waiting := [worker for worker in _workers if worker not in results]:
+            worker = first_to_answer(waiting)
+            results[worker] = outcome(worker.reply())
     except BaseException:
         stop_workers()
         raise
-    return [results[future] for future in futures]
+    return [results[worker] for worker in _workers]
 
 
-def _close_environments() -> bool:
-    """Says whether every worker answered."""
-    _serving.clear()
-    futures = [worker.submit(pickle.dumps(inside.close)) for worker in _workers]
-    return not wait(futures, SECONDS_TO_CLOSE).not_done and not any(future.exception() for future in futures)
+def _release() -> None:
+    """Has the workers close their environments, and leaves them idle."""
+    with suppress(Exception):  # one that has died since is no concern of the next run
+        _call(pickle.dumps(inside.close), [()] * len(_workers))
+    idle.extend(_workers)
+    del _serving[:], _workers[:]
 
 
 def _require_cpu(task: Task) -> None:

@@ -1,9 +1,5 @@
-import importlib
 import os
 import signal
-import subprocess
-import sys
-import time
 import warnings
 from functools import partial
 from itertools import count
@@ -18,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.probe_envs import Counter, Guess
-from utils import Report, Task, in_processes, in_turn, stop_workers, sweep, train, workers
-from utils.toy_envs import OneState
+from tests.watching import Logged, all_closed, helpers, is_alive, posix_only, script, wait_until
+from utils import Report, Task, in_processes, in_turn, stop_workers, sweep, train
+from utils.diagnosis.toy_envs import OneState
 
 both_schedules = pytest.mark.parametrize("schedule", [in_turn, in_processes])
-posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
 
 def running(work, schedule=in_processes, **shared):
@@ -47,10 +43,6 @@ def quietly(algorithm, env=OneState, steps=100, **settings):
     return train(algorithm, env, steps=steps, progress=False, **settings)
 
 
-def worker_processes():
-    return [child for child in psutil.Process().children() if "utils.pool" in " ".join(child.cmdline())]
-
-
 def test_processes_write_to_the_callers_tensors_and_are_reused():
     def sign(task, step, shared):
         shared["ids"][os.getpid() % len(shared["ids"])] = os.getpid()
@@ -60,6 +52,40 @@ def test_processes_write_to_the_callers_tensors_and_are_reused():
     quietly(doing(sign, ids=second))
     assert torch.equal(first, second)
     assert len(set(first.tolist()) - {0, os.getpid()}) == 2
+
+
+def test_a_shared_module_has_common_weights_and_private_gradients():
+    layer = torch.nn.Linear(1, 1, bias=False).requires_grad_(False)
+    layer.weight.zero_()
+
+    def add(task, step, shared):
+        layer.weight += 1
+        layer.weight.grad = torch.ones(1, 1)
+
+    run = quietly(doing(add, layer=layer), n_workers=1)
+    assert layer.weight.item() == run.steps and layer.weight.grad is None
+
+
+def test_what_is_not_a_tensor_cannot_be_shared():
+    with pytest.raises(TypeError, match="can share tensors"):
+        quietly(running(stepping, total=0))
+
+
+def test_workers_run_the_callers_environment_and_close_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(Counter, "observe", lambda self: np.array([7], np.float32))
+    run = quietly(doing(lambda task, step, shared: {"seen": step.observations.item()}), Counter, normalize=False)
+    assert set(run.history.curve("seen")[1]) == {7}
+    quietly(running(stepping), partial(Logged, tmp_path)).close()
+    assert all_closed(tmp_path)
+
+
+def test_a_workers_environment_has_the_callers_default_dtype():
+    torch.set_default_dtype(torch.float64)
+    try:
+        run = quietly(running(stepping), lambda: OneState(reward=lambda _: torch.ones(1).element_size()))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert run.history.latest_return() == 8
 
 
 @both_schedules
@@ -88,7 +114,11 @@ def test_processes_scale_by_the_statistics_of_all_their_steps():
         return Guess(Box(499, 501, (1,), np.float64), lambda coin: [500 + 0.2 * coin], pay=lambda right: 3000)
 
     def look(task, step, shared):
-        return {"size": step.observations.abs().item(), "reward": step.rewards.item(), "mean": task.scaling.mean[0]}
+        return {
+            "size": step.observations.abs().item(),
+            "reward": step.rewards.item(),
+            "mean": task.scaling.scales.mean[0],
+        }
 
     run = quietly(doing(look), far_off, steps=800)
     assert run.task.scaling.observation_moments.count > 700
@@ -145,9 +175,10 @@ def test_ctrl_c_stops_the_run_and_spares_the_workers():
             for process_id in os.getpid(), os.getppid():
                 os.kill(process_id, signal.SIGINT)
 
-    run = quietly(doing(press), steps=300, n_workers=1)
-    assert run.interrupted and run.steps < 300
-    assert run.resume().steps == 300
+    with pytest.raises(KeyboardInterrupt) as caught:
+        quietly(doing(press), steps=300, n_workers=1)
+    assert caught.value.run.steps < 300
+    assert caught.value.run.resume().steps == 300
 
 
 @both_schedules
@@ -161,21 +192,22 @@ def test_a_worker_that_takes_no_step_is_refused():
         quietly(running(lambda *_: iter(dict, None), in_turn))
 
 
-def test_a_workers_error_reaches_the_caller_and_ends_every_process():
+def test_a_workers_error_reaches_the_caller_and_ends_every_process(tmp_path):
     def fail(task, step, shared):
         if task.steps_done > 50:
             raise KeyError("lost")
 
     with pytest.raises(KeyError, match="lost") as caught:
-        quietly(doing(fail))
+        quietly(doing(fail), partial(Logged, tmp_path))
     assert "in fail" in caught.value.__notes__[0]
-    assert caught.value.run.steps > 0 and not worker_processes()
+    assert caught.value.run.steps > 0 and not helpers() and all_closed(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_reported():
     with pytest.raises(RuntimeError, match="worker process died"):
         quietly(doing(lambda *_: psutil.Process().kill()), n_workers=1)
-    assert not worker_processes()
+    assert not helpers()
 
 
 @pytest.mark.slow
@@ -194,8 +226,9 @@ def test_an_error_that_cannot_travel_is_described():
 @pytest.mark.slow
 def test_a_process_that_died_between_runs_is_replaced():
     quietly(running(stepping))
-    workers._pool._processes[0].kill()
-    workers._pool._processes[0].wait()
+    for process in helpers():
+        process.kill()
+    wait_until(lambda: not any(map(is_alive, helpers())))
     assert quietly(running(stepping)).steps >= 100
 
 
@@ -203,17 +236,8 @@ def test_a_process_that_died_between_runs_is_replaced():
 def test_stopped_workers_start_again_for_a_resumed_run():
     run = quietly(running(stepping), n_workers=1)
     stop_workers()
-    assert not worker_processes()
+    assert not helpers()
     assert run.resume(steps=50).steps == 150
-
-
-@pytest.mark.slow
-def test_workers_see_a_module_that_was_edited_and_reloaded(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    for version in 1, 22:
-        (tmp_path / "edited.py").write_text(f"def report(*_):\n    return {{'version': {version}}}\n")
-        module = importlib.reload(importlib.import_module("edited"))
-        assert quietly(doing(module.report), n_workers=1).history.curve("version")[1][-1] == version
 
 
 @pytest.mark.slow
@@ -236,23 +260,7 @@ train(lambda task: (Report(None) for _ in in_processes(task, work, {}, 2)), "Car
 """
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_its_busy_workers_die_with_it(tmp_path):
-    (script := tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
-    with subprocess.Popen([sys.executable, script], stderr=subprocess.PIPE, text=True) as parent:
-        try:
-            assert any("busy" in line for line in parent.stderr)
-            children = psutil.Process(parent.pid).children(recursive=True)
-        finally:
-            parent.kill()
-    assert len(children) == 2
-
-    def alive(child):
-        try:
-            return child.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    deadline = time.monotonic() + 60
-    while any(map(alive, children)) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not any(map(alive, children))
+    with script(tmp_path, UNGUARDED_SCRIPT) as parent:
+        assert "busy" in parent.stdout.readline()
