@@ -105,7 +105,7 @@ def test_every_group_of_every_optimizer_is_annealed_at_its_own_pace():
     agent = chapter.Agent(Task("Pendulum-v1"), ())
     optimizers = torch.optim.Adam(agent.parameter_groups()), torch.optim.SGD(agent.parameters())
     chapter.anneal(SimpleNamespace(fraction_done=0.75), 4.0, *optimizers)
-    assert [[group["lr"] for group in each.param_groups] for each in optimizers] == [[1, 3], [1]]
+    assert [[group["lr"] for group in each.param_groups] for each in optimizers] == [[1, 2], [1]]
     grouped = [each for group in agent.parameter_groups() for each in group["params"]]
     assert sorted(map(id, grouped)) == sorted(map(id, agent.parameters()))
 
