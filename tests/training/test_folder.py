@@ -302,12 +302,13 @@ def test_a_sweep_still_stores_such_a_runs_curves_and_score(tmp_path):
 
 
 KILLED = """
-import json, signal, sys
+import itertools, json, signal, sys
 from tests.algorithms import algorithm
 from utils import train
 from utils.training import folder
 
-folder.SECONDS_BETWEEN_SAVES = 0
+reports = itertools.count(1)
+folder.RunFolder.is_due = lambda self: next(reports) % 8 == 0  # not by the clock, so that a seed fixes the result
 name, last_step, options = json.loads(sys.argv[1])
 train(algorithm(name), **options, callback=lambda run: run.steps >= last_step and signal.raise_signal(signal.SIGKILL))
 """
@@ -315,17 +316,15 @@ train(algorithm(name), **options, callback=lambda run: run.steps >= last_step an
 
 @pytest.mark.slow
 @needs_posix
-@pytest.mark.parametrize(("name", "steps", "settings"), [("sac", 10_000, {}), ("ppo", 100_000, {"gamma": 0.9})])
-def test_a_run_killed_three_times_ends_as_well_as_one_left_alone(name, steps, settings, tmp_path):
-    """Pendulum pays about -1,200 untrained, and -200 when solved."""
-    options = {"env": "Pendulum-v1", "steps": steps, "progress": False, **settings}
+@pytest.mark.parametrize(("name", "env", "steps"), [("sac", "Pendulum-v1", 10_000), ("ppo", "CartPole-v1", 50_000)])
+def test_a_run_killed_three_times_ends_as_well_as_one_left_alone(name, env, steps, tmp_path):
+    """Both budgets solve their task. Short of that, two runs differ by far more than the margin through luck alone."""
+    options = {"env": env, "steps": steps, "progress": False}
     saving = options | {"save_to": str(tmp_path), "resume": True}
     for share in (0.3, 0.6, 0.9):
         call = [sys.executable, "-c", KILLED, json.dumps([name, share * steps, saving])]
         assert subprocess.run(call, cwd=ROOT).returncode == -signal.SIGKILL
     assert saved_steps(tmp_path) > steps / 3
-    killed, alone = (
-        evaluate(train(algorithm(name), **each).policy, "Pendulum-v1").mean() for each in (saving, options)
-    )
+    killed, alone = (evaluate(train(algorithm(name), **each).policy, env).mean() for each in (saving, options))
     print(name, killed, alone)
-    assert killed > max(alone - 100, -400)
+    assert killed > alone - 50 and alone > {"sac": -250, "ppo": 450}[name]
