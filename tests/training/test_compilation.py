@@ -32,8 +32,8 @@ def graph_calls(monkeypatch, request):
     calls, build = [], compilation._build
     uses_inductor = request.node.get_closest_marker("slow") or "inductor" in request.node.name
 
-    def counted(graph, *inputs):
-        graph = build(graph, *inputs) if uses_inductor else torch.no_grad()(graph)
+    def counted(graph, inputs, moving):
+        graph = build(graph, inputs, moving) if uses_inductor else torch.no_grad()(graph)
         return lambda *tensors: calls.append(graph) or graph(*tensors)
 
     monkeypatch.setattr(compilation, "_build", counted)
@@ -162,7 +162,7 @@ def random_draws(learner):
     def update(x):
         torch.rand(3)
         x = nn.functional.dropout(x[torch.randperm(5)], 0.3) + torch.randn(3, generator=generator)
-        choices = torch.multinomial(learner.network(x).softmax(-1), 1)
+        choices = (learner.network(x).softmax(-1) / torch.empty(5, 2).exponential_()).argmax(-1, keepdim=True)
         return learner.update(x + choices + torch.empty(3).uniform_() * torch.randint(3, (3,))) | {"choices": choices}
 
     return update
@@ -172,7 +172,7 @@ def distributions(learner):
     def update(x):
         normal = torch.distributions.Normal(learner.network(x), 0.5)
         categorical = torch.distributions.Categorical(logits=normal.rsample())
-        return learner.descend(categorical.log_prob(categorical.sample()).mean() - categorical.entropy().mean())
+        return learner.descend(categorical.log_prob((x[:, 0] > 0).long()).mean() - categorical.entropy().mean())
 
     return update
 
@@ -411,6 +411,7 @@ def wrong(name, learner):
         "list of tensors": lambda x: torch.tensor([x.sum(), x.mean()]),
         "mask": lambda x: x[x > 0],
         "bernoulli": lambda x: torch.bernoulli(x.sigmoid()),
+        "multinomial": lambda x: torch.multinomial(x.exp(), 1),
         "nested": lambda x: inner(x),
     }[name]
     return lambda x: (learner.update(x), extra(x))[0]
@@ -421,7 +422,7 @@ CAUSES = {
     **{"random": "`random`", "imported random": "`random`", "numpy": "`np.random`", "generator": "`generator`"},
     **{"clock": "`time`", "seed": "`manual_seed`", "print": "`print`", "item": "`item`", "branch": "`__bool__`"},
     **{"math": "`__float__`", "tolist": "`tolist`", "to numpy": "`__array__`", "list of tensors": "`tensor`"},
-    **{"mask": "`index`", "bernoulli": "`bernoulli`", "nested": "`inner`"},
+    **{"mask": "`index`", "bernoulli": "`bernoulli`", "multinomial": "`multinomial`", "nested": "`inner`"},
 }
 
 

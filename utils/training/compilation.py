@@ -6,13 +6,11 @@ reads is what it was. `_Guard` finds those values and checks them before each ca
 
 import dis
 import gc
-import random
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from operator import getitem
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NoReturn
 from unittest.mock import patch
@@ -30,7 +28,6 @@ MOST_CHANGES = 8  # of Python values, and of the kind of arguments
 _UNREPEATABLE = ("random.", "numpy.random.", "time.", "datetime.", f"{__name__}.")
 _LINKS = ("__self__", "__func__", "__defaults__", "__kwdefaults__", "func", "args", "keywords", "fget")
 _READS = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__", "__repr__"}
-_FILLS = {"normal_", "uniform_", "exponential_", "bernoulli_", "random_"}
 
 
 def _refuse(cause: str) -> NoReturn:
@@ -51,7 +48,7 @@ class _Guard:
     def __init__(self, function: Callable | None, ran: dict[CodeType, dict]) -> None:
         own = {code: space for code, space in ran.items() if _is_own(space.get("__name__"))}
         self.names, self.own_names = ({n for c in codes for n in (*c.co_names, *c.co_consts)} for codes in (ran, own))
-        self.found: dict[str, Any] = {}
+        self.found: dict[str, Any] = {}  # the objects, under the names that the conditions use
         self.conditions = {"True": ""}  # each with the path to the value that it is about
         self.groups: list[dict] = []  # of the optimizers, whose step sizes are fed to the graph
         self._visit("self", function)
@@ -84,7 +81,7 @@ class _Guard:
     def _visit(self, path: str, value: Any) -> None:
         it, kind = self._name(value, "visited"), value if isinstance(value, type) else type(value)
         origin = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", kind.__module__)
-        if isinstance(value, Iterator | random.Random) or f"{origin}.".startswith(_UNREPEATABLE):
+        if isinstance(value, Iterator) or f"{origin}.".startswith(_UNREPEATABLE):
             _refuse(f"`{path}` is a clock, an iterator, a compiled function, or draws random numbers outside PyTorch")
         if isinstance(value, torch.optim.Optimizer):
             self.groups += [group for group in value.param_groups if isinstance(group.get("lr"), float | int)]
@@ -101,11 +98,10 @@ class _Guard:
                     self._watch(f"{path}[{key if isinstance(key, str | int) else '...'!r}]", it + item)
         elif isinstance(value, FunctionType):
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-                if cell != CellType():  # an empty one has not been read
-                    self._watch(name, f"{self._name(cell)}.cell_contents")
-        classes = [base for base in kind.__mro__ if _is_own(base.__module__)]
-        for name in () if value is kind else (*_LINKS, *[n for c in classes for n in vars(c).get("__slots__", ())]):
-            if hasattr(kind, name):
+                self._watch(name, f"{self._name(cell)}.cell_contents" if cell != CellType() else "None")  # or unset
+        classes = [base for base in kind.__mro__ if _is_own(base.__module__)]  # a library's classes do not change
+        for name in (*_LINKS, *[slot for base in classes for slot in vars(base).get("__slots__", ())]):
+            if value is not kind and hasattr(kind, name):
                 self._watch(path if name in _LINKS else f"{path}.{name}", f"getattr({it}, {name!r}, None)")
         spaces = [vars(owner) for owner in (value, *classes) if hasattr(owner, "__dict__")]
         by_any_name = _is_own(origin) and self.own_names & {"getattr", "vars", "__dict__", "asdict"}
@@ -127,8 +123,6 @@ class _NumbersStayTensors(torch.overrides.TorchFunctionMode):
             _refuse(f"{caller.f_code.co_name} reads a tensor or a float argument by `{name}`, as `if` and .item() do")
         if name == "__rpow__" and isinstance(args[1], float) and args[1] > 0 and args[0].dtype == torch.float64:
             return (args[0] * np.log(args[1])).exp()  # Inductor would work out a power again for every weight
-        if name == "multinomial" and args[1:2] == (1,) and not kwargs:  # as PyTorch draws it
-            return (args[0] / torch.empty_like(args[0]).exponential_()).argmax(-1, keepdim=True)
         if name == "_foreach_norm":  # which Inductor would hand back to Python
             return [torch.linalg.vector_norm(tensor, *args[1:], **kwargs) for tensor in args[0]]
         factor = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}.get(name.rstrip("_"), "")
@@ -171,22 +165,23 @@ class _Recorder(TorchDispatchMode):
         if torch.Tag.data_dependent_output in func.tags or (torch.Tag.dynamic_output_shape in func.tags and not picks):
             _refuse(f"a number or a shape depends on a tensor's values (`{name}`), as in x[mask]: use torch.where")
         if name == "lift_fresh":  # a constant, which the function may go on to change in place
-            func, _ = aten.clone.default, self.node(args[0], is_input=True)
+            self.node(args[0], is_input=True)
+            func = aten.clone.default
         elif torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name:
-            blanks = name in _FILLS or name.endswith("_like")
+            blanks = int(name.endswith(("_", "_like")))  # normal_ and randn_like take only a shape from a tensor
             if _holds_tensors((args[blanks:], kwargs)):
                 _refuse(f"its random draw `{name}` depends on a tensor's values: build it from torch.rand or randn")
             draw = partial(func, *map(torch.empty_like, args[:blanks]), *args[blanks:], **kwargs)
             self.draws[len(self.inputs)], kwargs = draw, {}
             self.node(drawn := draw(), is_input=True)
-            func, args = (aten.copy_.default, (args[0], drawn)) if name in _FILLS else (aten.clone.default, (drawn,))
+            func, args = (aten.copy_.default, (args[0], drawn)) if name[-1] == "_" else (aten.clone.default, (drawn,))
         elif name in ("mm", "addmm") and not kwargs and _suits_onednn(*args[-2:], *args[:-2]):
             func, args = torch.ops.deep_rl.product.default, (*args[-2:], *args[:-2])
         result = func(*args, **kwargs)
         if func.namespace != "profiler":
             node = self.graph.call_function(func, *tree_map_only(Tensor, self.node, (args, kwargs)))
             for index, part in enumerate(result) if isinstance(result, tuple | list) else [(None, result)]:
-                self.nodes[id(part)] = node if index is None else self.graph.call_function(getitem, (node, index)), part
+                self.nodes[id(part)] = node if index is None else fx.Proxy(node)[index].node, part  # type: ignore
         return result
 
 
@@ -196,14 +191,14 @@ def _suits_onednn(left: Tensor, right: Tensor, *bias: Tensor) -> bool:
     return usable and plain_bias and min(*left.shape, *right.shape) >= 16 and len(left) * right.numel() >= 2**21
 
 
-def _build(graph: fx.GraphModule, inputs: list[Tensor], lasting: list[Tensor]) -> Any:
-    """Inductor's C++ for the graph, or CUDA graphs, which use the `lasting` inputs where they lie."""
+def _build(graph: fx.GraphModule, inputs: list[Tensor], moving: list[int]) -> Any:
+    """Inductor's C++ for the graph, or CUDA graphs, which copy in only the inputs at the `moving` places."""
     if inputs[0].is_cpu:
         options = {"compile_threads": 1, "cpp_wrapper": True, "size_asserts": False}
         context = torch._guards.TracingContext(torch._subclasses.FakeTensorMode(shape_env=ShapeEnv()))  # for its cache
         with torch.no_grad(), torch._guards.tracing(context):
             return compile_fx.compile_fx(graph, list(inputs), config_patches=options, ignore_shape_env=True)
-    for tensor in lasting:
+    for tensor in [tensor for index, tensor in enumerate(inputs) if index not in moving]:
         torch._dynamo.mark_static_address(tensor)
     replay = torch.no_grad()(torch.compile(graph.forward, fullgraph=True, dynamic=False, mode="reduce-overhead"))
     return lambda *given: [output.clone() for output in replay(*given)]
@@ -212,9 +207,10 @@ def _build(graph: fx.GraphModule, inputs: list[Tensor], lasting: list[Tensor]) -
 def _capture(function: Callable, passed: tuple, fed: list[Tensor], guard: _Guard) -> tuple[Any, Callable]:
     """Makes one real call. Returns its result, and a function that does the same when it is `fed` other tensors."""
     before, packed = [parameter.grad for parameter in guard.parameters], fed[0]
-    given = iter(fed := [t if any(t is old for old in before) else t.detach() for t in fed])  # one may be there twice
+    fed = [t if any(t is old for old in [packed, *before]) else t.detach() for t in fed]  # one may be passed twice
     with ExitStack() as stack:
-        recorder, numbers = stack.enter_context(_Recorder(fed, guard.tensors)), iter(next(given).unbind())
+        recorder = stack.enter_context(_Recorder(fed, guard.tensors))
+        given, numbers = iter(fed[1:]), iter(packed.unbind())  # the step sizes, then the float arguments
         rates = list(zip(guard.groups, numbers, strict=False))
         for group, rate in rates:  # Inductor fuses an optimizer's plain loop with what surrounds it
             stack.enter_context(patch.dict(group, lr=rate, foreach=False, fused=False))
@@ -228,13 +224,12 @@ def _capture(function: Callable, passed: tuple, fed: list[Tensor], guard: _Guard
         values: list[Any] = [*results, *[parameter.grad for parameter in written]]
         places = [index for index, value in enumerate(values) if isinstance(value, Tensor)]
         recorder.graph.output([recorder.node(values[index].detach().clone()) for index in places])
-    for other in [part for part in results if not isinstance(part, Tensor | int | float | str | None)]:
-        _refuse(f"it returns a {type(other).__name__}, and may return only tensors, or tuples and dicts of them")
+    if others := [part for part in results if not isinstance(part, Tensor | int | float | str | None)]:
+        _refuse(f"it returns a {type(others[0]).__name__}, and may return only tensors, or tuples and dicts of them")
     if not written and any(values[index].requires_grad for index in places):
         _refuse("it returns a tensor that needs gradients: call backward inside it, or call it under torch.no_grad()")
     inputs, draws = [tensor.detach() for tensor in recorder.inputs], recorder.draws
-    lasting = [tensor for index, tensor in enumerate(inputs) if index >= len(fed) and index not in draws]
-    graph = _build(fx.GraphModule({}, recorder.graph), inputs, lasting)
+    graph = _build(fx.GraphModule({}, recorder.graph), inputs, moving=[*range(len(fed)), *draws])
 
     def run(fed: list[Tensor]) -> Any:
         inputs[: len(fed)] = fed
@@ -269,13 +264,13 @@ def compiled(function: Callable, device: torch.device) -> Callable:
     except RuntimeError as error:
         ways = "`apt install g++` on Linux, `xcode-select --install` on macOS, Visual Studio's Build Tools on Windows"
         raise RuntimeError(f"compile=True needs a C++ compiler. Install one: {ways}.") from error
-    guard, changes, ran = _Guard(None, {}), 0, dict[CodeType, dict]()
-    graphs, calls = dict[tuple, Callable](), Counter[tuple]()
+    guard, changes, ran = _Guard(None, {}), 0, dict[CodeType, dict]()  # each piece of code with its globals
+    graphs, calls = dict[tuple, Callable](), Counter[tuple]()  # for each kind of arguments and gradients
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         nonlocal guard, changes, graphs, calls
-        arguments, tensors, floats = (args, tuple(kwargs.items())), list[Tensor](), [g["lr"] for g in guard.groups]
-        gradients = [parameter.grad for parameter in guard.parameters]
+        arguments, gradients = (args, tuple(kwargs.items())), [parameter.grad for parameter in guard.parameters]
+        tensors, floats = list[Tensor](), [group["lr"] for group in guard.groups]
         key = _kind(arguments, tensors, floats), torch.is_grad_enabled(), *[old is None for old in gradients]
         if not (changed := guard.changed()) and calls[key] >= PLAIN_CALLS:
             if not guard.memory.isdisjoint([tensor.untyped_storage().data_ptr() for tensor in tensors]):
@@ -285,7 +280,7 @@ def compiled(function: Callable, device: torch.device) -> Callable:
                 return graphs[key](fed)
             result, graphs[key] = _capture(function, arguments, fed, guard)
             return result
-        known = len(ran)
+        known = len(ran)  # a plain call follows, which shows what code the function runs
         with ExitStack() as stack:  # a first call may import modules, and the collector may run anyone's code
             stack.callback(gc.enable if gc.isenabled() else gc.disable)
             stack.callback(sys.settrace, sys.gettrace())
