@@ -39,8 +39,9 @@ class Isolation:
     __exit__ = __enter__
 
     def narrowed(self) -> "Isolation | None":
-        """Keeps only the generators that have been used, and a dtype other than float32, so that it swaps quickly."""
-        del self.slots["threads"]
+        """The first call drops the generators not used so far, and a dtype of float32, so that it swaps quickly."""
+        if not self.slots.pop("threads", None):
+            return self
         for name, (_, _, state) in list(self.slots.items()):
             first: Any = torch.float32 if name == "dtype" else self._first_states[name]
             if state.equal(first) if isinstance(state, torch.Tensor) else pickle.dumps(state) == pickle.dumps(first):

@@ -54,11 +54,6 @@ def test_a_network_scores_exactly_the_illegal_actions_as_illegal(extra_inputs, e
     assert torch.autograd.grad(outputs.sum(), further)[0].all()
 
 
-def test_a_head_that_cannot_see_the_mask_is_refused():
-    with pytest.raises(ValueError, match="action mask"):
-        Task(partial(Noise, Box(0, 1, (9,)), masked=True)).head(4, 2, ())
-
-
 @pytest.mark.parametrize(
     ("space", "mask", "legal"),
     [

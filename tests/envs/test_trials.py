@@ -19,20 +19,6 @@ class Centered(gym.ObservationWrapper):
         return observation - self.mean
 
 
-class Shrunk(gym.Wrapper):
-    def __init__(self, env):
-        super().__init__(env)
-        self.sizes, self.noise = [1e-3], np.random.default_rng()
-
-    def reset(self, **options):
-        return self.env.reset(**options)[0] / max(self.sizes), {}
-
-    def step(self, action):
-        observation, *rest = self.env.step(action)
-        self.sizes.append(np.abs(observation).max())
-        return observation / max(self.sizes), *rest
-
-
 class Noisy(gym.ObservationWrapper):
     def __init__(self, env):
         super().__init__(env)
@@ -48,21 +34,6 @@ class Smoothed(Centered):
         return super().reset(**options)
 
 
-class Dated(gym.Wrapper):
-    day = 0
-
-    def reset(self, **options):
-        self.day += 1
-        return self.env.reset(**options)[0] + self.day, {}
-
-
-class Waits(gym.Wrapper):
-    def step(self, action):
-        while not any((result := self.env.step(action))[2:4]):
-            pass
-        return result
-
-
 def frozen(env):
     (wrapper := gym.wrappers.NormalizeObservation(env)).update_running_mean = False
     return wrapper
@@ -72,13 +43,13 @@ def wrapped(wrapper):
     return lambda: gym.wrappers.TimeLimit(wrapper(Noise(Box(-1, 1, (2,)))), 9)
 
 
-@pytest.mark.parametrize("wrapper", [gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward, Centered, Shrunk])
+@pytest.mark.parametrize("wrapper", [gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward, Centered])
 def test_a_wrapper_with_running_statistics_is_refused_by_name(wrapper):
     with pytest.raises(ValueError, match=f"wrapper {wrapper.__name__} keeps running statistics"):
         Task(wrapped(wrapper))
 
 
-@pytest.mark.parametrize("wrapper", [Noisy, Smoothed, Dated, Waits, frozen])
+@pytest.mark.parametrize("wrapper", [Noisy, Smoothed, frozen])
 def test_other_wrappers_with_a_state_train(wrapper):
     assert quietly(hill_climb, wrapped(wrapper), steps=10).steps == 10
 

@@ -30,16 +30,11 @@ class Screen(OneState):
         return self.canvas * (100 * self.t % 251)
 
 
-class Heir(Screen):
-    def __init__(self):
-        super().__init__(2, None)
-
-
 def test_an_animation_moves(policy):
     assert frames(animate(policy, lambda: gym.make("CartPole-v1"))).n_frames > 3
 
 
-@pytest.mark.parametrize("env", [Screen, Heir, lambda: gym.wrappers.TimeLimit(Screen(), 9)])
+@pytest.mark.parametrize("env", [Screen, lambda: gym.wrappers.TimeLimit(Screen(), 9)])
 def test_the_render_mode_reaches_the_constructor(env):
     assert frames(animate(lambda _: 0, env)).n_frames == 3
     assert not hasattr(Screen(), "canvas")

@@ -89,8 +89,6 @@ class Replay:
 
     def sample(self, batch_size: int) -> Transitions:
         """Draws uniformly, with replacement."""
-        if not self._added:
-            raise ValueError("The replay buffer is empty. Fill it with `envs.step(actions, store_in=replay)`.")
         slots, fields, scales = torch.randint(len(self), (batch_size,)).numpy(), self._fields, self._offset_scales()
         numbers = np.concatenate([fields["numbers"].take(slots, 0), fields["next_numbers"].take(slots, 0)])
         rows = scales.joined(self._pictures(slots.tolist()), numbers) if self._pixels else scales.standardized(numbers)

@@ -8,20 +8,23 @@ import numpy as np
 
 from utils.envs.observations import Observations
 
-LIMIT = 5.0
+LIMIT, RARE = 5.0, 0.05
 
 
 class Moments:
-    """The mean and variance of each column of all the rows seen."""
+    """The mean and variance of each column of all the rows seen, and the share that `moved` from the first."""
 
     def __init__(self, size: int) -> None:
         self.count, self.mean, self.variance = 0, np.zeros(size), np.zeros(size)
+        self.first, self.moved = np.zeros(size), np.zeros(size)
 
     def add(self, rows: np.ndarray) -> None:
         if len(rows):
+            self.first = self.first if self.count else rows[:1].copy()
             self.count += len(rows)
             share, shift = len(rows) / self.count, rows.mean(0) - self.mean
             self.mean = self.mean + share * shift
+            self.moved = (1 - share) * self.moved + share * (rows != self.first).mean(0)
             self.variance = (1 - share) * self.variance + share * rows.var(0) + share * (1 - share) * shift**2
 
 
@@ -76,6 +79,8 @@ class Scaling:
         numbers, self.reward_scale = layout.size - layout.pixels, 1.0
         self.scales = Scales(np.zeros(numbers), np.ones(numbers), math.inf, np.hstack([[], *brightest]).astype("f4"))
         self.observation_moments, self.return_moments = Moments(numbers - layout.mask_size), Moments(1)
+        are_amounts = [[not part.ranges] * part.size for part in layout.parts if not part.axes]
+        self._are_amounts = np.hstack([[], *are_amounts]).astype(bool)
         self._rows: list[np.ndarray] = []
         self._sums: list[float] = []
 
@@ -103,8 +108,13 @@ class Scaling:
         self.return_moments.add(np.array(sums))
         if not self.settled:
             mean, deviation = self.observation_moments.mean, np.sqrt(self.observation_moments.variance)
+            # The rare moves of an amount are many deviations long, too far out for a network to tell them apart. So
+            # as they get rarer, its spread goes over to the size of a move.
+            moved = np.where(self._are_amounts, self.observation_moments.moved, 0.0)
+            moved[moved == 0] = 1.0
+            stretch = np.clip(RARE / moved, 1.0, moved**-0.5)
             # A feature that has never moved has only rounding error for a spread.
-            spread = np.where(deviation > 1e-12 * np.abs(mean), deviation, 1.0)
+            spread = np.where(deviation > 1e-12 * np.abs(mean), deviation * stretch, 1.0)
             mask = slice(len(mean), None)  # which stays zeros and ones
             mean, spread = np.append(mean, self.scales.mean[mask]), np.append(spread, self.scales.spread[mask])
             self.scales = self.scales._replace(mean=mean, spread=spread)

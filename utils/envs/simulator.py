@@ -1,12 +1,10 @@
 """One Gymnasium environment, held to Gymnasium's contract. Every call to an environment goes through here."""
 
-import itertools
 import math
 import warnings
 import weakref
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, Self
+from contextlib import nullcontext
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -23,45 +21,30 @@ FLAG_TYPES = {bool, np.bool_}
 _in_use: weakref.WeakValueDictionary[int, "Simulator"] = weakref.WeakValueDictionary()
 
 
-class Interface(NamedTuple):
-    """What all the copies of an environment have in common."""
-
-    layout: Observations
-    actions: Actions
-    limit: float  # on the steps of an episode
-
-
 class Simulator:
     """`observation` is the latest one as the environment gave it, and `features` is its flat copy, with the `mask`.
 
-    Without `like`, it reads the environment's own spaces. Given the pickled factory as `hosted`, it runs in a new
-    process.
+    It reads observations as the simulator `like` does. Given the pickled factory as `hosted`, it runs in a new process.
     """
 
-    def __init__(
-        self, source: Source, seed: int, like: Interface | None = None, hosted: bytes | None = None, gamma: float = 1.0
-    ) -> None:
-        self.gamma = gamma
-        self.has_mask = bool(like.layout.mask_size) if like else None  # or else the first reset shows it
-        self.mask: np.ndarray | None = None
+    def __init__(self, source: Source, seed: int, like: Any = None, hosted: bytes = b"", gamma: float = 1.0) -> None:
         self.env: Any
-        self._reset: Callable[[Any], Any]
-        self._step: Callable[[Any], Any]
+        self.gamma, self._is_hosted = gamma, bool(hosted)
+        self.mask: np.ndarray | None = None
+        self._globals: Isolation | None = None  # its own copies of the global generators
         if hosted:
             self.env = hosting.HostedEnv(hosted, seed, str(source.dtype).removeprefix("torch."))
-            self._reset, self._step = partial(self.env.call, "reset"), partial(self.env.call, "step")
         else:
-            local = Local(source, seed)
-            self.env, self._reset, self._step = local.env, local.reset, local.step
+            with Isolation(seed + 1, dtype=source.dtype):  # a constructor may reseed the global generators
+                self.env, dtype = source(), torch.get_default_dtype()
             if (other := _in_use.get(id(self.env.unwrapped))) and other.close.alive:
                 raise ValueError("The function returns the same environment every time. Build a new one inside it.")
             _in_use[id(self.env.unwrapped)] = self
+            self._globals = Isolation(seed, "cuda" if torch.cuda.is_initialized() else "cpu", dtype)
         self.close: Any = weakref.finalize(self, self.env.close)
-        try:
-            self.layout, self.actions, self.limit = like or _interface_of(self.env)
-        except BaseException:
-            self.close()
-            raise
+        self.layout: Observations = like and like.layout
+        if like:
+            self.actions, self.limit, self.has_mask = like.actions, like.limit, like.has_mask
 
     def __enter__(self) -> Self:
         return self
@@ -70,12 +53,19 @@ class Simulator:
         self.close()
 
     def reset(self, seed: int | None = None) -> None:
-        result = self._reset(seed)
+        if is_first := self.layout is None:
+            check_interface(self.env)
+            self.layout, self.actions = Observations(self.env.observation_space), Actions(self.env.action_space)
+            has_limit = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(self.env))
+            self.limit = math.inf if has_limit else MAX_EPISODE_STEPS
+        with self._globals or nullcontext():
+            result = self.env.call("reset", seed) if self._is_hosted else hosting.reset(self.env, seed)
+        self._globals = self._globals and self._globals.narrowed()
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError(f"`reset` must end with `return observation, {{}}`, and gave {result!r}. {OLD_GYM}")
-        if self.has_mask is None:
+        if is_first:
             self.has_mask = "action_mask" in result[1]
-            self.layout = Observations(self.layout.space, self.actions.size) if self.has_mask else self.layout
+            self.layout = Observations(self.layout.space, self.actions.size * self.has_mask)
         self.episode_steps, self.episode_return = 0, 0.0
         # In the first, the first reward counts most. In the second, which sets the reward scale, the latest does.
         self.discounted_return = self.discounted_sum = 0.0
@@ -84,7 +74,11 @@ class Simulator:
 
     def step(self, action: Any) -> tuple[float, bool, bool]:
         """Returns the reward, `terminated` and `truncated`."""
-        result = self._step(action)
+        if self._globals:
+            with self._globals:
+                result = self.env.step(action)
+        else:
+            result = self.env.call("step", action) if self._is_hosted else self.env.step(action)
         if not isinstance(result, (tuple, list)) or len(result) != 5:
             raise TypeError(f"`step` must return five values. {OLD_GYM}")
         observation, reward, terminated, truncated, info = result
@@ -125,44 +119,6 @@ class Simulator:
             f"{self.episode_steps} of an episode. Until the episode ends, `reset` and every `step` must give one in "
             "`info`, with a legal action."
         )
-
-
-class Local:
-    """An environment in this process. It has its own copy of each global generator that its first reset uses.
-
-    A reset with a seed starts those anew, so that an episode does not depend on the ones before it.
-    """
-
-    def __init__(self, source: Source, seed: int) -> None:
-        with Isolation(seed + 1, dtype=source.dtype):  # a constructor may reseed the global generators
-            self.env, self._dtype = source(), torch.get_default_dtype()
-        self._seeds, self._is_new = itertools.count(seed), True
-        self._globals: Isolation | None = None
-
-    def reset(self, seed: int | None) -> Any:
-        if not (self._is_new or self._globals):
-            return hosting.reset(self.env, seed)
-        if seed is None and self._globals:
-            with self._globals:
-                return hosting.reset(self.env, seed)
-        isolation = Isolation(next(self._seeds), "cuda" if torch.cuda.is_initialized() else "cpu", self._dtype)
-        with isolation:
-            result = hosting.reset(self.env, seed)
-        self._is_new, self._globals = False, isolation.narrowed()
-        return result
-
-    def step(self, action: Any) -> Any:
-        if self._globals is None:
-            return self.env.step(action)
-        with self._globals:
-            return self.env.step(action)
-
-
-def _interface_of(env: gym.Env) -> Interface:
-    check_interface(env)
-    has_limit = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))
-    limit = math.inf if has_limit else MAX_EPISODE_STEPS
-    return Interface(Observations(env.observation_space), Actions(env.action_space), limit)
 
 
 def _as_flag(flag: Any) -> bool:

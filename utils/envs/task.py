@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from utils.envs.scaling import Scaling
-from utils.envs.simulator import Interface, Simulator
+from utils.envs.simulator import Simulator
 from utils.envs.source import EnvSource, Source
 from utils.envs.stepping import Envs, Tally
 from utils.envs.trials import check_separate, check_wrappers
@@ -41,7 +41,7 @@ class Task:
         with Simulator(self.source, seed) as probe, torch.enable_grad():
             probe.reset(seed)
             check_wrappers(probe.env)
-        self._like = Interface(probe.layout, probe.actions, probe.limit)
+        self._like, probe.env = probe, None
         self.observations, self.actions, self.observation_space = probe.layout, probe.actions, probe.layout.space
         self.actions.refuse_doubtful_bounds()
         self.observation_size = self._feature_size = probe.layout.size
@@ -95,7 +95,7 @@ class Task:
         if made <= 1 < made + n_envs and not self.parallel_envs:
             check_separate(self.source)
         seeds = np.random.default_rng([self.seed, self.experience, made]).integers(2**31, size=n_envs).tolist()
-        hosted = pack(self.source.factory) if self.parallel_envs else None
+        hosted = pack(self.source.factory) if self.parallel_envs else b""
         self._simulators.extend(Simulator(self.source, seed, self._like, hosted, gamma) for seed in seeds)
         return Envs(self, self._simulators[made:], seeds)
 
@@ -136,8 +136,6 @@ class Task:
         """
         self.used.add("network")
         builder, mask_size = self.builders["network"], self.observations.mask_size
-        if mask_size and inputs < self._feature_size:
-            raise ValueError("A `head` finds the action mask in the features of `task.encoder()`, so it must read all.")
         inputs -= mask_size
         head: nn.Module
         if builder is None:

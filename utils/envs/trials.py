@@ -3,6 +3,7 @@
 import copy
 from contextlib import ExitStack, suppress
 from typing import Any
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -66,9 +67,9 @@ def refuse_known_statistics(env: Any) -> None:
 def check_wrappers(env: gym.Env) -> None:
     """Also refuses a user's wrapper whose view of a new episode depends on the observations of an earlier one."""
     refuse_known_statistics(env)
-    for layer in layers_of(env)[:-1]:
+    for layer in layers_of(env):
         remembers = False
-        if not type(layer).__module__.startswith("gymnasium."):
+        if isinstance(layer, gym.ObservationWrapper) and not type(layer).__module__.startswith("gymnasium."):
             with suppress(Exception):  # it may not bear copying, or made-up observations
                 remembers = _view(layer, history=1) == _view(layer, history=1) != _view(layer, history=2)
         if remembers:
@@ -76,30 +77,11 @@ def check_wrappers(env: gym.Env) -> None:
 
 
 def _view(wrapper: Any, history: int) -> bytes:
-    """What a copy of the wrapper shows of one fixed observation, after an episode of others."""
-    with Isolation(0):
-        inner = _MadeUp(wrapper.env, history)
-        wrapper = copy.deepcopy(wrapper, {id(wrapper.unwrapped): wrapper.unwrapped, id(wrapper.env): inner})
-        wrapper.reset(seed=0)
-        wrapper.action_space.seed(0)
+    """What a copy of the wrapper shows of one fixed first observation, after it has seen random others."""
+    wrapper, space = copy.deepcopy((wrapper, wrapper.env.observation_space), {id(wrapper.env): wrapper.env})
+    space.seed(0)
+    with Isolation(0), mock.patch.object(wrapper.env, "reset", return_value=(space.sample(), {})):
+        space.seed(history)
         for _ in range(TRIAL_STEPS):
-            wrapper.step(wrapper.action_space.sample())
-        inner.space.seed(0)
+            wrapper.observation(space.sample())
         return np.array(gym.spaces.flatten(wrapper.observation_space, wrapper.reset(seed=0)[0])).tobytes()
-
-
-class _MadeUp(gym.Wrapper):
-    """Gives random observations in the place of an environment's."""
-
-    def __init__(self, env: gym.Env, seed: int) -> None:
-        super().__init__(env)
-        self.space, self.steps = copy.deepcopy(env.observation_space), iter(range(100 * TRIAL_STEPS))
-        self.space.seed(seed)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
-        gym.Env.reset(self.unwrapped, seed=seed)
-        return self.space.sample(), {}
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
-        next(self.steps)  # fails in the end, in case a wrapper steps on until something happens
-        return self.space.sample(), 0.0, False, False, {}

@@ -3,9 +3,6 @@
 import inspect
 import io
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partialmethod
 from typing import Any
 from unittest import mock
 
@@ -53,20 +50,18 @@ def animate(
 def _drawn(source: Source, seed: int) -> Simulator:
     """Some environments build their renderer in `__init__`, so the mode must reach it, through whatever makes them."""
     with Simulator(source, seed) as probe:
-        kinds = type(probe.env.unwrapped).__mro__
-    with ExitStack() as patches:
-        for kind in kinds:
-            if (initialize := vars(kind).get("__init__")) and "render_mode" in inspect.signature(initialize).parameters:
-                patches.enter_context(mock.patch.object(kind, "__init__", partialmethod(_initialize, initialize)))
-        simulator = Simulator(source, seed + 2**30)
-    simulator.env.unwrapped.render_mode = "rgb_array"
-    return simulator
+        kind = type(probe.env.unwrapped)
+    initialize = kind.__init__
 
+    def with_mode(env: gym.Env, *arguments: Any, **keywords: Any) -> None:
+        given = inspect.signature(initialize).bind(env, *arguments, **keywords)
+        if "render_mode" in given.signature.parameters:
+            given.arguments["render_mode"] = "rgb_array"
+        initialize(*given.args, **given.kwargs)
+        env.render_mode = "rgb_array"
 
-def _initialize(env: gym.Env, initialize: Callable[..., None], /, *arguments: Any, **keywords: Any) -> None:
-    given = inspect.signature(initialize).bind(env, *arguments, **keywords)
-    given.arguments["render_mode"] = "rgb_array"
-    initialize(*given.args, **given.kwargs)
+    with mock.patch.object(kind, "__init__", with_mode):
+        return Simulator(source, seed + 2**30)
 
 
 def _frame(game: gym.Env) -> Image.Image:
