@@ -31,11 +31,11 @@ def measure(options: Options) -> list[Row]:
 
 
 def extra_seconds(case: Case, cache: str, device: str) -> float:
-    """The first window of a compiled run, less the second. A plain run has made the imports that both need."""
+    """The first two windows of a compiled run, less the next two. A plain run has made the imports that both need."""
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TMPDIR"] = tempfile.tempdir = cache
     Trainer(case, 0, device).advance(1)
     started = time.perf_counter()
     trainer = windows.warm_up(Trainer(case.but(compile=True), 0, device))
     middle = time.perf_counter()
-    trainer.advance(case.steps)
+    trainer.advance(2 * case.steps)
     return (middle - started) - (time.perf_counter() - middle)

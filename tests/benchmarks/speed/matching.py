@@ -27,6 +27,7 @@ IMPLIED = {
     "updates_per_step": 1.0,
     "objective": "clipped",
     "kl_weight": 0.0,
+    "saturation_weight": 0.1,  # a little work that the peers are spared
     "kl_target": 0.01,
     "next_action": "target_action",
     "target_period": 1,

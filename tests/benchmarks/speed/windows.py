@@ -26,7 +26,7 @@ def steady(case: Case, options: Options) -> Case:
 def warm_up(trainer: Any) -> Any:
     """Passes the random steps, the first updates and any compilation."""
     settings = trainer.case.settings
-    trainer.advance(settings.get("warmup_steps", settings.get("learning_starts", 0)) + trainer.case.steps)
+    trainer.advance(settings.get("warmup_steps", settings.get("learning_starts", 0)) + 2 * trainer.case.steps)
     return trainer
 
 
