@@ -115,6 +115,7 @@ def _serve(pipe: Any, parent_id: int) -> None:
     with suppress(EOFError, ConnectionError):
         while request := pipe.recv():
             pipe.send_bytes(_answer(*request))
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so that the closing is not cut short
 
 
 def _exit_with_parent(parent_id: int) -> None:
