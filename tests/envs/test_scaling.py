@@ -68,3 +68,14 @@ def test_more_environments_cannot_change_the_kind_of_scaling():
         task.make_envs(1, normalize=False)
     task.make_envs(1)
     assert task.scaling.scales.mean == pytest.approx(4, abs=0.3)
+
+
+def test_an_amount_that_rarely_moves_is_scaled_by_the_size_of_its_moves():
+    class Alarm(OneState):
+        def observe(self):
+            return np.array([70.0 + 30 * (self.t % 500 == 250), self.t % 2])
+
+    (env := Alarm(-1)).observation_space = Box(0, 100, (2,))
+    task = Task(lambda: env)
+    task.make_envs(1).collect(first_action, 1000)
+    assert task.scaling.scales.spread == pytest.approx([30, 0.5], rel=0.05)
