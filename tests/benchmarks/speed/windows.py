@@ -61,7 +61,8 @@ def count_updates(trainer: Any, steps: int) -> list[tuple[int, int]]:
     counts: Counter[Any] = Counter()
     with register_optimizer_step_post_hook(lambda optimizer, *_: counts.update([optimizer])):
         trainer.advance(steps)
-    return [(tensor.numel(), count) for each, count in counts.items() for tensor in each.param_groups[0]["params"]]
+    groups = [(group, count) for optimizer, count in counts.items() for group in optimizer.param_groups]
+    return [(tensor.numel(), count) for group, count in groups for tensor in group["params"]]
 
 
 def next_work() -> dict[str, int]:
