@@ -260,7 +260,7 @@ def test_a2c_learns_from_a_few_dozen_updates():
 
 @pytest.mark.parametrize("name", ["a3c", "a2c"])
 def test_a_trained_policy_survives_the_first_updates_of_a_new_run(name):
-    """Doing nothing scores -0.5. Steps from mean squares of 0 would take the policy back to about that."""
+    """Doing nothing scores -0.5."""
 
     def watch(run):
         scores.append(evaluate(run.policy, Echo).mean())
