@@ -13,6 +13,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 
 from utils.processes import Worker, outcome, stop
 from utils.shipping import pack
@@ -27,6 +28,7 @@ FILES = {
 
         PAY, LOCK, LOG, RNG = 1, threading.Lock(), logging.getLogger("world"), np.random.default_rng()
         OUT, DATA = open(os.devnull, "w"), open(__file__, "rb")
+        MIXED = {"lock": threading.Lock(), "pay": 1}
         LOG.setLevel(7)
         ACCOUNT = {"login": "me:" + os.environ.get("PRICE", ""), "pay": 1}
 
@@ -73,6 +75,7 @@ FILES = {
         def imported_late():
             from late import PAY
             return PAY
+        def imported_by_name(): return importlib.import_module("by_name").PAY
 
         class World(gym.Env):
             observation_space = action_space = gym.spaces.Discrete(2)
@@ -90,6 +93,7 @@ FILES = {
         """,
     "config.py": "PAY, TABLE, MISSING = 1, {'pay': 1}, object()\ndef set_pay(pay):\n    global PAY\n    PAY = pay",
     "late.py": "PAY = 1",
+    "by_name.py": "PAY = 1",
     "game/__init__.py": "",
     "game/rules.py": "PAY = 1\nfrom game.board import pay\ndef late():\n    from . import dice\n    return dice.PAY",
     "game/board.py": "from game.rules import PAY as FIRST\nimport game.rules\ndef pay(): return game.rules.PAY",
@@ -138,11 +142,15 @@ def world(tmp_path, monkeypatch):
         ("world.game.rules.PAY = 7", "from_a_package()"),
         ("import game.dice; game.dice.PAY = 7", "game.rules.late()"),
         ("import late; late.PAY = 7", "imported_late()"),
+        ("import by_name; by_name.PAY = 7", "imported_by_name()"),
+        ("world.MIXED['pay'] = 7", "MIXED['lock'].acquire() * MIXED['pay']"),
+        ("world.ENGINE.pay = 7", "ENGINE.lock.acquire() * ENGINE.me.pay"),
         ("world.MODE, world.OPTIONS = world.Mode.HARD, world.Options(7)", "OPTIONS.pay * (MODE is Mode.HARD)"),
-        ("pass", "ENGINE.lock.acquire() * 7"),
         ("world.turn(3)", "(turn(read() + 4), read())[1]"),
         ("world.bonus = lambda: 7", "bonus()"),
+        ("import functools; old = world.bonus; world.bonus = functools.wraps(old)(lambda: old() + 6)", "bonus()"),
         ("world.World.step = lambda self, action: 7", "World().step(0)"),
+        ("del world.World.pay", "getattr(World, 'pay', 7)"),
         ("pass", "LOG.level * LOCK.acquire() * OUT.write('a') * len(DATA.read(1)) * (MISSING is config.MISSING)"),
         ("pass", "Pair().first + Point(5).x + Options().pay + len(Options().extras)"),
     ],
@@ -209,10 +217,23 @@ def test_an_id_that_cannot_travel_stops_no_job(there, monkeypatch):
     assert there(partial(int, 7)) == 7
 
 
-def test_what_cannot_travel_is_refused(there):
+def test_a_patch_to_an_installed_environment_arrives_and_goes_again(there):
+    def closes():
+        return gym.make("CartPole-v1").unwrapped.close()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(CartPoleEnv, "close", lambda self: 7)
+        assert there(closes) == 7
+    assert there(closes) is None
+
+
+def test_what_cannot_travel_is_refused(there, world):
     lock = threading.Lock()
     with pytest.raises(TypeError, match=r"cannot be sent.*lock"):
         there(lambda: lock)
+    world.bonus = lambda: lock
+    with pytest.raises(TypeError, match="`bonus` was set at run time"):
+        there(world.cached)
 
 
 def test_the_folder_and_the_variables_follow_the_caller_but_not_to_a_cluster(there, world, tmp_path, monkeypatch):
@@ -221,12 +242,12 @@ def test_the_folder_and_the_variables_follow_the_caller_but_not_to_a_cluster(the
     world.environ = os.environ
     job = partial(world.look, "os.getcwd(), environ.get('PRICE')")
     assert there(job) == (str(tmp_path), "a private value")
-    world.ACCOUNT |= {"login": "me:a private value"}
+    world.ACCOUNT |= {"login": "me:a private value", "pay": 7}
     for_a_cluster = pack(partial(world.look, "ACCOUNT"), same_machine=False)
     assert b"a private value" not in for_a_cluster
     monkeypatch.delenv("PRICE")
     assert there(job)[1] is None
-    assert there(lambda: pickle.loads(for_a_cluster)()) == {"login": "me:", "pay": 1}
+    assert there(lambda: pickle.loads(for_a_cluster)()) == {"login": "me:", "pay": 7}
 
 
 def test_the_callers_classes_come_back_as_themselves_and_unchanged(there, world):

@@ -112,7 +112,7 @@ def _serve(pipe: Any, parent_id: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # environments are closed at exit
     threading.Thread(target=_exit_with_parent, args=(parent_id,), daemon=True).start()
-    with suppress(EOFError, ConnectionError):
+    with suppress(EOFError, ConnectionError, SystemExit):
         while request := pipe.recv():
             pipe.send_bytes(_answer(*request))
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so that the closing is not cut short

@@ -22,6 +22,9 @@ class Range(NamedTuple):
     convert: Callable[[Any], Any] = float
     kinds: Any = Real
 
+    def __repr__(self) -> str:
+        return self.description  # as `help` shows it in a signature
+
     def check(self, name: str, value: Any) -> Any:
         is_right_kind = isinstance(value, self.kinds) and isinstance(value, bool | np.bool_) == (self.convert is bool)
         if not (is_right_kind and self.accepts(value)):

@@ -8,6 +8,7 @@ import dis
 import importlib
 import io
 import linecache
+import operator
 import os
 import pickle
 import pkgutil
@@ -23,7 +24,7 @@ from copy import copy
 from functools import WRAPPER_ASSIGNMENTS
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium as gym
@@ -40,8 +41,10 @@ _arrived = weakref.WeakKeyDictionary[type, int]()
 
 def pack(job: Any, same_machine: bool = True) -> bytes:
     """`pickle.loads` gives the job back, after it has set up the modules, the ids, and on one machine the rest."""
-    own = _own_modules()
+    own, specs = _own_modules(), list(gym.registry.values())
     followed = set(filter(_can_be_imported, own))
+    if same_machine:  # an installed environment may have been patched too
+        followed |= {_home_of(spec) for spec in specs} & sys.modules.keys() - {"__main__", *own}
     with ExitStack() as stack:
         for name in own - followed - cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(sys.modules[name])
@@ -51,7 +54,7 @@ def pack(job: Any, same_machine: bool = True) -> bytes:
             survey.dump(job)
         except (TypeError, pickle.PicklingError) as error:
             raise TypeError(f"This cannot be sent to another process: {error}. Make it in the environment.") from error
-        specs = list(filter(survey.can_send, [_resolved(spec, own) for spec in gym.registry.values()]))
+        specs = list(filter(survey.can_send, [_resolved(spec, {"__main__", *own, *followed}) for spec in specs]))
         contents, file = survey.contents([] if same_machine else _variables_read_by(followed)), io.BytesIO()
         # A module moves to the end when its import is done, so this order enters a cycle where this process did.
         modules = [name for name in reversed(list(sys.modules)) if name in followed and sys.modules[name] in contents]
@@ -92,22 +95,40 @@ def _unpack(surroundings: tuple[Path, list[str], dict[str, str]] | None, modules
     return job
 
 
-def _hand_over(owner: Any, contents: dict[str, Any]) -> None:
+def _hand_over(owner: Any, contents: dict[Any, Any]) -> None:
+    """Makes a module, a class or a dict hold what the caller's does."""
+    held = _held_by(owner)
+    put: Any = operator.setitem if isinstance(owner, dict) else setattr
+    remove: Any = operator.delitem if isinstance(owner, dict) else delattr
+    for name in held.keys() - contents.keys():
+        remove(owner, name)
     for name, value in contents.items():
+        imported = held.get(name)
+        if isinstance(value, _Immovable):
+            if imported is not None and _kind_of(imported) != value.kind:
+                raise TypeError(f"`{name}` was set at run time to a {value.kind}, which cannot go to another process.")
+            if imported is not None and value.contents:
+                _hand_over(imported if isinstance(imported, dict) else vars(imported), value.contents)
         # Copies of one generator would give every process the same numbers.
-        if not (isinstance(value, GENERATORS) and isinstance(vars(owner).get(name), GENERATORS)):
+        elif not (isinstance(value, GENERATORS) and isinstance(imported, GENERATORS)):
             with suppress(AttributeError):  # an enumeration's members are fixed
-                setattr(owner, name, value)
+                put(owner, name, value)
 
 
-def _held_by(owner: Any) -> list[tuple[str, Any]]:
+def _held_by(owner: Any) -> dict[Any, Any]:
     """Leaves out a package's modules, and Python's own records, such as `__file__`."""
-    return [
-        (name, value)
-        for name, value in vars(owner).items()
-        if isinstance(value, FunctionType) or not name.endswith("__")
-        if f"{owner.__name__}.{name}" not in sys.modules or not isinstance(value, ModuleType)
-    ]
+    if isinstance(owner, dict):
+        return dict(owner)
+    return {
+        name: value
+        for name, value in list(vars(owner).items())
+        if isinstance(value, FunctionType) or not (name.startswith("__") and name.endswith("__"))
+        if not (isinstance(owner, ModuleType) and sys.modules.get(f"{owner.__name__}.{name}", name) is value)
+    }
+
+
+def _kind_of(value: Any) -> str:
+    return "file" if isinstance(value, io.IOBase) else getattr(value, "__qualname__", type(value).__qualname__)
 
 
 def _own_modules() -> set[str]:
@@ -136,9 +157,13 @@ def _variables_read_by(modules: set[str]) -> list[str]:
     return [value for name, value in os.environ.items() if name in names and len(value) >= 8]
 
 
-def _resolved(spec: Any, own: set[str]) -> Any:
-    """With the user's class in place of its name, so that its module is seen to be needed."""
-    if str((spec := copy(spec)).entry_point).partition(":")[0] in {"__main__", *own}:
+def _home_of(spec: gym.envs.registration.EnvSpec) -> str:
+    return spec.entry_point.partition(":")[0] if isinstance(spec.entry_point, str) else ""
+
+
+def _resolved(spec: Any, modules: set[str]) -> Any:
+    """With the class in place of its name, so that its module is seen to be needed."""
+    if _home_of(spec := copy(spec)) in modules:
         with suppress(AttributeError):
             spec.entry_point = pkgutil.resolve_name(spec.entry_point)
     return spec
@@ -146,6 +171,13 @@ def _resolved(spec: Any, own: set[str]) -> Any:
 
 def _class_at_home(key: int) -> type:
     return _sent[key]
+
+
+class _Immovable(NamedTuple):
+    """Stands for a lock, a handle or what holds one. The imported one takes its place, and is given the `contents`."""
+
+    kind: str
+    contents: dict[Any, Any]
 
 
 class _Reduced:
@@ -178,13 +210,19 @@ class _Packer(cloudpickle.Pickler):
             self.classes[value] = id(value)
         if not isinstance(value, FunctionType) or (usual is NotImplemented and not self.sends_code):
             return usual
-        if (home := value.__globals__.get("__name__")) not in self.modules:
-            return usual
-        cells, real_globals = tuple(map(self._cell, value.__closure__ or ())), _Reduced(vars, (sys.modules[home],))
-        parts = {name: getattr(value, name) for name in FUNCTION_PARTS}
-        return FunctionType, (value.__code__, real_globals, None, None, cells), (None, parts)
+        home, parts = value.__globals__.get("__name__"), {name: getattr(value, name) for name in FUNCTION_PARTS}
+        if home in self.modules:  # cloudpickle would give it a copy of its module's globals
+            cells = tuple(map(self._cell, value.__closure__ or ()))
+            real_globals = _Reduced(vars, (sys.modules[home],))
+            return FunctionType, (value.__code__, real_globals, None, None, cells), (None, parts)
+        if home == "__main__" and usual is NotImplemented:  # a patch, to which `wraps` gave the name of the original
+            twin = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, value.__closure__)
+            twin.__kwdefaults__ = value.__kwdefaults__
+            return super().reducer_override(twin)
+        return usual
 
     def _cell(self, cell: CellType) -> _Reduced:
+        """Functions that share a variable here share it there."""
         return self.cells.setdefault(id(cell), _Reduced(CellType, (), (None, {"cell_contents": cell.cell_contents})))
 
 
@@ -194,8 +232,9 @@ class _Survey(_Packer):
     def __init__(self, followed: set[str]) -> None:
         nowhere = SimpleNamespace(write=lambda data: None)
         super().__init__(nowhere, set(), sends_code=False, buffer_callback=nowhere.write)
-        self.followed, self.reached, self.withheld = followed, set[Any](), list[str]()
-        self.imports, self.attributes = set[str](), set[str]()
+        self.followed, self.reached, self.opened = followed, set[Any](), set[int]()
+        self.withheld: list[str] = []
+        self.imports, self.attributes, self.packages = set[str](), set[str](), set[str]()
 
     def can_send(self, value: Any) -> bool:
         try:
@@ -203,7 +242,7 @@ class _Survey(_Packer):
         except Exception:
             self.clear_memo()
             return False
-        return True
+        return not isinstance(value, np.memmap)  # which may be larger than the memory
 
     def persistent_id(self, value: Any) -> None:
         """Unlike `reducer_override`, it is shown text too, such as the file that some code came from."""
@@ -211,36 +250,52 @@ class _Survey(_Packer):
             raise pickle.PicklingError
 
     def contents(self, withheld: list[str]) -> dict[Any, dict[Any, Any]]:
-        """What each module and class within reach holds that can be sent, and has no `withheld` text in it."""
+        """What each module and class within reach holds. A value with `withheld` text in it is immovable."""
         self.clear_memo()
         self.modules, self.sends_code, self.withheld = self.followed, True, withheld
         found: dict[Any, Any] = {}
         while True:
-            for name in self.followed:  # code may import a module, or take it from its package, as it runs
+            for name in self.followed:
                 package, _, last = name.rpartition(".")
-                if last in self.imports or (last in self.attributes and sys.modules.get(package) in self.reached):
-                    self._reach(name)
+                if last in self.imports or (package in self.packages and last in self.attributes):
+                    self.reducer_override(sys.modules[name])
             if not (owners := self.reached - found.keys()):
                 return found
-            for owner in owners:
-                found[owner] = {name: value for name, value in _held_by(owner) if self.can_send(value)}
+            found |= {owner: self._contents_of(owner) for owner in owners}
+
+    def _contents_of(self, owner: Any) -> dict[Any, Any]:
+        self.opened.add(id(owner))
+        contents = {name: value for name, value in _held_by(owner).items() if self.can_send(name)}
+        for name, value in contents.items():
+            if not self.can_send(value):
+                is_own = type(value).__module__ in self.followed and hasattr(value, "__dict__")
+                opens = (is_own or isinstance(value, dict | SimpleNamespace)) and id(value) not in self.opened
+                contents[name] = _Immovable(_kind_of(value), self._contents_of(value) if opens else {})
+        return contents
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):
-            imports = [each.argval for each in dis.get_instructions(value) if each.opname.startswith("IMPORT_")]
-            self.imports.update(".".join(filter(None, imports)).split("."))
-            self.attributes.update(value.co_names)
+        reduced = super().reducer_override(value)
         if isinstance(value, ModuleType):
+            self.packages.add(value.__name__)
             self._reach(value.__name__)
-        if (reduced := super().reducer_override(value)) is NotImplemented:  # it goes by name, or is an instance
+        elif reduced is NotImplemented:  # it goes by name, or is an instance
             self._reach(home := str(getattr(value, "__module__", "")))
             if isinstance(value, type) and home in self.followed:
                 self.reached.add(value)
+        if isinstance(value, CodeType):
+            self.attributes.update(value.co_names)
+            importing = {"IMPORT_NAME", "IMPORT_FROM", "LOAD_CONST" if "import_module" in value.co_names else ""}
+            for each in dis.get_instructions(value):
+                if each.opname in importing:
+                    self.imports.update(str(each.argval).split("."))
         return reduced
 
     def _reach(self, module: str) -> None:
-        if module in self.followed:
-            self.reached.add(sys.modules[module])
+        """And the packages around it."""
+        while module:
+            if module in self.followed:
+                self.reached.add(sys.modules[module])
+            module = module.rpartition(".")[0]
 
 
 class _ReplyPacker(cloudpickle.Pickler):

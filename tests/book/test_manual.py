@@ -43,7 +43,9 @@ def test_the_examples_run_on_a_small_budget(tmp_path, monkeypatch):
     run, frame = names["run"], names["frame"]
     assert names["actions"].tolist() == [run.policy.act([0.0, 0.0, 0.1, 0.0])]
     assert frame[frame.curve == "return"].value.tolist() == run.history.curve("return")[1].tolist()
-    assert utils.evaluate(utils.load_policy("best.pt"), "CartPole-v1").mean() == names["best_score"]
+    assert utils.evaluate(utils.load_policy("best.pt"), "CartPole-v1").mean() == max(
+        names["watched"].history.curve("evaluation")[1]
+    )
     assert all(trial.intermediate_values for trial in names["study"].trials)
     assert b"clip_fraction" in next((tmp_path / "logs").iterdir()).read_bytes()
     assert len(utils.load_sweep("runs").scores("PPO")) == 5

@@ -25,8 +25,38 @@ def test_no_illegal_action_in_training_or_evaluation(algorithm, actions, tmp_pat
     quietly(algorithm, env, steps=200).policy.save(tmp_path / "policy.pt")
     policy = load_policy(tmp_path / "policy.pt")
     assert evaluate(policy, env, sample=algorithm is climb).min() == evaluate(policy, env).min() == 3
+    assert evaluate(policy.act, env).min() == 3
     with pytest.raises(AssertionError, match="illegal"):
-        evaluate(policy.act, env)  # which is not shown the mask
+        evaluate(lambda observation: policy.act(observation), env)  # which is not shown the mask
+
+
+class MaskedElsewhere(gym.Wrapper):
+    def __init__(self, where):
+        super().__init__(Noise(Box(0, 1, (2,)), Discrete(4), masked=True))
+        self.where = where
+        if where == "observation":
+            self.observation_space = Dict(seen=self.env.observation_space, action_mask=Box(0, 1, (4,)))
+        if where == "method":
+            self.action_masks = lambda: self.latest
+
+    def reset(self, **options):
+        return self.moved(*super().reset(**options))
+
+    def step(self, action):
+        return self.moved(*super().step(action))
+
+    def moved(self, observation, *rest):
+        self.latest = rest[-1]["action_mask"]
+        if self.where == "observation":
+            observation = {"seen": observation, "action_mask": self.latest}
+        return observation, *rest[:-1], {"action_masks": self.latest} if self.where == "plural" else {}
+
+
+@pytest.mark.parametrize("parallel_envs", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("where", ["method", "plural", "observation"])
+def test_a_mask_written_for_another_library_is_obeyed(where, parallel_envs):
+    env = partial(MaskedElsewhere, where)
+    assert evaluate(quietly(climb, env, steps=200, parallel_envs=parallel_envs).policy, env).min() == 3
 
 
 def test_taxi_never_pays_the_fine_for_an_illegal_action():
@@ -59,6 +89,7 @@ def test_a_network_scores_exactly_the_illegal_actions_as_illegal(extra_inputs, e
     [
         (Discrete(3), [True, False, True], [0, 2]),
         (Discrete(3), torch.tensor([0, 1, 0]), [1]),
+        (Discrete(3), {"action_mask": [0, 1, 1], "prob": 1.0}, [1, 2]),
         (MultiDiscrete([2, 3]), (np.int8([0, 1]), np.int8([1, 0, 1])), [3, 5]),
         (Dict(a=Discrete(2), b=Discrete(2)), {"b": [1, 0], "a": [1, 1]}, [0, 2]),
     ],

@@ -56,3 +56,9 @@ def test_render_needs_no_metadata_but_must_return_a_picture():
     for env in (OneState, drawing(None), drawing("A.."), drawing(np.zeros((3, 8, 8)))):
         with pytest.raises(ValueError, match=r"array of shape \(height, width, 3\)"):
             animate(lambda _: 0, env)
+
+
+def test_a_gif_is_not_saved_under_the_name_of_a_video(tmp_path):
+    with pytest.raises(ValueError, match=r"name its file with \.gif"):
+        animate(lambda _: 0, "CartPole-v1").save(tmp_path / "episode.mp4")
+    assert not list(tmp_path.iterdir())

@@ -328,3 +328,8 @@ def test_a_run_killed_three_times_ends_as_well_as_one_left_alone(name, env, step
     killed, alone = (evaluate(train(algorithm(name), **each).policy, env).mean() for each in (saving, options))
     print(name, killed, alone)
     assert killed > alone - 50 and alone > {"sac": -250, "ppo": 450}[name]
+
+
+def test_the_policy_loads_from_the_folder_itself(tmp_path):
+    run = quiet(save_to=tmp_path)
+    assert torch.equal(weights(load_policy(tmp_path)), weights(run.policy))

@@ -78,3 +78,20 @@ def test_the_skill_survives_the_first_updates(name, env, steps, more, skilled):
     scores = train(algorithm(name), env, steps=steps, start_from=earlier, **options).history.curve("evaluation")[1]
     print(name, evaluate(earlier.policy, env).mean(), scores)
     assert len(scores) == 3 and scores.min() > skilled
+
+
+@pytest.mark.parametrize("is_fine_tuning", [False, True])
+def test_only_a_fine_tune_raises_its_step_size_from_zero(is_fine_tuning):
+    def note(run):
+        rates[run.steps] = run.task.kept["optimizer"].param_groups[0]["lr"]
+
+    ppo, rates = partial(algorithm("ppo"), n_envs=1, rollout_steps=50, epochs=1, learning_rate=0.01), {}
+    earlier = train(ppo, Levers, steps=50, progress=False) if is_fine_tuning else None
+    train(ppo, Levers, steps=200, progress=False, start_from=earlier, callback=note)
+    ramp = 50 / 10_000 if is_fine_tuning else 1
+    assert rates[100] == pytest.approx(0.01 * (1 - 50 / 200) * ramp)
+
+
+def test_a_policy_is_not_enough_to_start_from():
+    with pytest.raises(TypeError, match="a run or its folder"):
+        quiet(start_from=quiet().policy)

@@ -85,6 +85,8 @@ class Actions:
         """Whether each index is legal, from a mask that has a 0 or a 1 for each value of each choice in turn."""
         if not self.discrete:
             raise ValueError(f"An `action_mask` is for choices, and the action space is {self.space}.")
+        if isinstance(mask, dict) and "action_mask" in mask:
+            mask = mask["action_mask"]  # the whole `info`
         flags = as_numbers(taken_apart(self.space, mask) if isinstance(mask, dict) else mask)
         if len(flags) != sum(self.counts) or (flags * (1 - flags)).any():
             raise ValueError(f"The `action_mask` must hold {sum(self.counts)} zeros and ones, got {mask!r}.")

@@ -29,10 +29,21 @@ def reset(env: gym.Env, seed: int | None) -> Any:
     for module, seeder in GLOBAL_SEEDERS.items():
         vars(module)["seed"] = lambda seed=None, seeder=seeder: seed is None or seeder(seed)
     try:
-        return env.reset(seed=seed)
+        return with_mask(env, env.reset(seed=seed))
     finally:
         for module, seeder in GLOBAL_SEEDERS.items():
             vars(module)["seed"] = seeder
+
+
+def with_mask(env: gym.Env, result: Any) -> Any:
+    """The result of `reset` or `step`, with `info["action_mask"]` also if the mask is given as other libraries ask."""
+    if not (isinstance(result, tuple | list) and isinstance(info := result[-1], dict)) or "action_mask" in info:
+        return result
+    mask = result[0].get("action_mask") if isinstance(result[0], dict) else None
+    mask = info.get("action_masks", mask)
+    if mask is None and env.has_wrapper_attr("action_masks") and not (len(result) == 5 and np.any(result[2])):
+        mask = env.get_wrapper_attr("action_masks")()
+    return result if mask is None else (*result[:-1], info | {"action_mask": mask})
 
 
 class HostedEnv:
@@ -76,7 +87,7 @@ def _seed_globals(seed: int) -> None:
 
 
 def _call(method: str, argument: Any) -> Any:
-    result = reset(_env, argument) if method == "reset" else _env.step(argument)
+    result = reset(_env, argument) if method == "reset" else with_mask(_env, _env.step(argument))
     if isinstance(result, tuple | list) and isinstance(info := result[-1], dict):  # the rest of it may not pickle
         return (*result[:-1], {key: info[key] for key in INFO_KEYS if key in info})
     return result

@@ -53,7 +53,9 @@ class Observations:
             for part, value in zip(self.parts, taken_apart(self.space, observation), strict=True):
                 part.write(value, row)
         except (ValueError, TypeError, IndexError) as error:
-            raise ValueError(f"The observation {observation!r} does not fit its space, {self.space}: {error}") from None
+            with np.printoptions(threshold=20, edgeitems=1):
+                message = f"The observation {observation!r} does not fit its space, {self.space}: {error}"
+            raise ValueError(message) from None
         if self.mask_size:
             row[-self.mask_size :] = 1 if mask is None else mask
         return row
@@ -98,6 +100,6 @@ class Part:
         if self._is_binary and (numbers * (1 - numbers)).any():
             raise ValueError("it is not all zeros and ones")
         if self.axes and [side for side in np.shape(value) if side > 1] != [side for side in self.shape if side > 1]:
-            raise ValueError(f"a picture's shape is {np.shape(value)}")
+            raise ValueError(f"a picture has the shape {np.shape(value)}, and its space has {self.shape}")
         if self.axes and self.space.dtype == np.uint8 and not is_bytes and (numbers != numbers.astype(np.uint8)).any():
             raise ValueError("a picture's pixels are not whole numbers from 0 to 255")

@@ -79,6 +79,8 @@ class Simulator:
                 result = self.env.step(action)
         else:
             result = self.env.call("step", action) if self._is_hosted else self.env.step(action)
+        if self.has_mask and not self._is_hosted:
+            result = hosting.with_mask(self.env, result)
         if not isinstance(result, (tuple, list)) or len(result) != 5:
             raise TypeError(f"`step` must return five values. {OLD_GYM}")
         observation, reward, terminated, truncated, info = result

@@ -5,6 +5,7 @@ import os
 from base64 import b64encode
 from dataclasses import dataclass, field
 from html import escape
+from pathlib import Path
 
 from PIL import Image, ImageSequence
 
@@ -21,6 +22,8 @@ class Picture:
     width: int
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        if Path(path).suffix.lower() not in ("", f".{self.kind}"):
+            raise ValueError(f"This picture is a {self.kind.upper()}, so name its file with .{self.kind}, not {path}.")
         with replacing(path) as draft:
             draft.write_bytes(self.data)
 

@@ -1,6 +1,8 @@
 """Playing episodes with a finished policy."""
 
+import inspect
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from utils.isolation import Isolation
 from utils.policies.policy import Policy
 from utils.settings import COUNT, SWITCH, WHOLE
 
-Player = Policy | Callable[[Any], Any]
+Player = Policy | Callable[..., Any]
 
 STEPS_AFTER_A_CUT = 10_000
 
@@ -22,7 +24,8 @@ def evaluate(policy: Player, env: EnvSource, episodes: int = 20, *, seed: int = 
     """The undiscounted return of each episode. `policy` may also be a function from an observation to an action.
 
     The episodes are played one after another in one environment, greedily unless `sample` is set. Number i is reset
-    with `seed + i`, so two policies that are given one seed meet the same starts.
+    with `seed + i`, so two policies that are given one seed meet the same starts. A function with a parameter named
+    `mask` is given the environment's action mask.
     """
     episodes, seed, source = COUNT.check("episodes", episodes), WHOLE.check("seed", seed), Source(env)
     returns, longest = [], 0
@@ -44,6 +47,9 @@ def play(policy: Player, simulator: Simulator, seed: int, sample: bool = False) 
     if not isinstance(policy, Policy) and (sample or not callable(policy)):
         wanted = "to `sample` from" if sample else "or a function"
         raise TypeError(f"Expected a policy, such as `run.policy`, {wanted}, got {type(policy).__name__}.")
+    takes_mask = False
+    with suppress(TypeError, ValueError):  # a Policy has no signature, nor have some built-in functions
+        takes_mask = "mask" in inspect.signature(policy).parameters  # type: ignore[arg-type]
     with torch.enable_grad():  # an environment may use autograd
         simulator.reset(seed)
         if isinstance(policy, Policy) and simulator.layout is not policy.observations:
@@ -53,6 +59,8 @@ def play(policy: Player, simulator: Simulator, seed: int, sample: bool = False) 
         while not ended:
             if isinstance(policy, Policy):
                 (action,) = policy.choose([simulator.features], simulator.mask, sample)
+            elif takes_mask:
+                action = policy(simulator.observation, mask=simulator.info.get("action_mask"))
             else:
                 action = policy(simulator.observation)
             ended = any(simulator.step(action)[1:])

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -133,10 +134,11 @@ class Policy:
 
 
 def load_policy(path: PathLike, *, network: Builder | None = None, encoder: Builder | None = None) -> Policy:
-    """Reads a file written by `Policy.save`. No code in the file can run, and damage to it is refused.
+    """Reads a file written by `Policy.save`, or a run's folder. No code in it can run, and damage is refused.
 
     `network` and `encoder` are those given to `train`. They are needed only if they build classes of your own.
     """
+    path = Path(path, "policy.pt") if Path(path).expanduser().is_dir() else path
     return read_policy(path, {"network": network, "encoder": encoder}, strict=True)
 
 

@@ -11,6 +11,7 @@ from utils.envs.task import Task
 from utils.files import PathLike
 from utils.isolation import Isolation
 from utils.networks import Builder
+from utils.policies.policy import Policy
 from utils.settings import (
     COUNT,
     FUNCTION,
@@ -99,6 +100,8 @@ def train(
         del checkpoint  # which may be large, and would otherwise be held for the whole run
         print(f"Found a checkpoint at step {task.steps_done:,} of {steps:,} in {folder.path.name}.")
     elif start_from is not None:
+        if isinstance(start_from, Policy):
+            raise TypeError("`start_from` takes a run or its folder. A policy alone has no critic to start from.")
         earlier = start_from.checkpoint() if isinstance(start_from, Run) else start_from
         restorer = Restorer(earlier if isinstance(earlier, dict) else read_checkpoint(earlier), task)
     with isolation:
