@@ -4,14 +4,12 @@ import time
 from functools import partial
 from statistics import median
 
-from joblib.externals.loky import get_reusable_executor
-
 from tests.benchmarks.speed import windows
 from tests.benchmarks.speed.book_trainer import Trainer, with_defaults
 from tests.benchmarks.speed.cases import SWEPT
 from tests.benchmarks.speed.options import Options
 from tests.benchmarks.speed.records import Row, describe, spread
-from utils import sweep
+from utils import stop_workers, sweep
 
 RUNS = 8
 
@@ -30,7 +28,7 @@ def measure(options: Options) -> list[Row]:
     first = seconds(-1)
     turns = {"in sequence": partial(seconds, 1), "side by side": partial(seconds, -1)}
     times = windows.alternate(turns, min(options.repeats, 3)) | {"side by side, starting the processes": [first]}
-    get_reusable_executor().shutdown()
+    stop_workers()
     for name, values in times.items():
         print(f"  {name:<38}{spread(values)} s, {median(times['in sequence']) / median(values):.2f}x", flush=True)
     return [describe(with_defaults(SWEPT)) | {"runs": RUNS, "seconds": times}]
