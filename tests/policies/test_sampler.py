@@ -47,14 +47,14 @@ def test_choices_follow_the_softmax_of_the_legal_logits(legal, shares, tmp_path)
         ({"limits": (-0.5, 0.0)}, np.exp([-0.5, 0])),
         ({"variance_floor": 0.3}, np.sqrt(np.log1p(np.exp([-1, 0.5])) + 0.3)),
         ({"limits": (-20, 0), "squashed": True}, np.exp([-1, 0])),
-        ({"variance_floor": 0.0, "variance_shift": 1.0, "squashed_mean": True}, np.sqrt(np.log1p(np.exp([0, 1.5])))),
+        ({"variance_floor": 0.0, "variance_shift": 1.0}, np.sqrt(np.log1p(np.exp([0, 1.5])))),
     ],
 )
 def test_amounts_follow_their_gaussian(options, stds, tmp_path):
     squashed = options.get("squashed")
     space = Box(0, 4, (2,), np.float64) if squashed else Box(-np.inf, np.inf, (2,))
     actions = draws(Sampler(constant(1.0, -0.2, -1.0, 0.5), **options), space, tmp_path)
-    mean = np.tanh([1.0, -0.2]) if options.get("squashed_mean") else [1.0, -0.2]
+    mean = [1.0, -0.2]
     deviations = ((np.arctanh(actions / 2 - 1) if squashed else actions) - mean) / stds
     quantiles = np.quantile(deviations, [0.0228, 0.1587, 0.5, 0.8413, 0.9772], axis=0)
     np.testing.assert_allclose(quantiles.T, [[-2, -1, 0, 1, 2]] * 2, atol=0.08)

@@ -13,7 +13,7 @@ class Sampler:
 
     With continuous ones, they are a Gaussian's mean. Its log sigma is `log_std`, or else the outputs that follow, held
     within `limits`. Given a `variance_floor`, those outputs x set the variance instead, as softplus(x +
-    `variance_shift`) + the floor. A tanh is applied to the sample if `squashed`, and to the mean if `squashed_mean`.
+    `variance_shift`) + the floor. A tanh is applied to the sample if `squashed`.
     """
 
     network: nn.Module
@@ -22,7 +22,6 @@ class Sampler:
     variance_floor: float | None = None
     squashed: bool = False
     variance_shift: float = 0.0
-    squashed_mean: bool = False
 
     def draw(self, observations: Tensor, size: int, discrete: bool) -> Tensor:
         """A sample for each row: the action itself, or scores whose argmax is the action."""
@@ -34,5 +33,5 @@ class Sampler:
             std = (rest if self.log_std is None else self.log_std).clamp(*self.limits).exp()
         else:
             std = (nn.functional.softplus(rest + self.variance_shift) + self.variance_floor).sqrt()
-        sample = (first.tanh() if self.squashed_mean else first) + std * torch.randn_like(first)
+        sample = first + std * torch.randn_like(first)
         return sample.tanh() if self.squashed else sample

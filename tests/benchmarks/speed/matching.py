@@ -45,7 +45,7 @@ def for_peer(case: Case) -> Case:
     if settings.get("architecture") in ("Agent", "default_agent"):
         del settings["architecture"]
     if case.algorithm == "a2c" and settings["entropy_weight"] is None:
-        settings["entropy_weight"] = 0.01 if case.env == CARTPOLE else 1e-4
+        settings["entropy_weight"] = 0.01 if case.env == CARTPOLE else 0.001
     if case.algorithm == "dqn" and settings["updates_per_step"] is None:
         del settings["updates_per_step"]
         keywords |= {"train_freq": 1, "target_update_interval": settings.pop("target_period") * settings["n_envs"]}
