@@ -104,7 +104,7 @@ def test_the_clip_fraction_follows_clip(clip, fraction):
 def test_every_group_of_every_optimizer_is_annealed_at_its_own_pace():
     agent = chapter.Agent(Task("Pendulum-v1"), ())
     optimizers = torch.optim.Adam(agent.parameter_groups()), torch.optim.SGD(agent.parameters())
-    chapter.anneal(SimpleNamespace(fraction_done=0.75), 4.0, *optimizers)
+    chapter.anneal(SimpleNamespace(fraction_done=0.75, inherited_steps=0), 4.0, *optimizers)
     assert [[group["lr"] for group in each.param_groups] for each in optimizers] == [[1, 2], [1]]
     grouped = [each for group in agent.parameter_groups() for each in group["params"]]
     assert sorted(map(id, grouped)) == sorted(map(id, agent.parameters()))

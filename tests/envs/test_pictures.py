@@ -69,7 +69,8 @@ def test_the_picture_or_the_vector_beside_it_is_learned_from_and_the_policy_load
 
 
 @pytest.mark.parametrize(
-    ("seen", "message"), [(spot(0).transpose(2, 0, 1), r"shape is \(3, 16, 16\)"), (spot(0) / 510, "whole numbers")]
+    ("seen", "message"),
+    [(spot(0).transpose(2, 0, 1), r"shape \(3, 16, 16\), and its"), (spot(0) / 510, "whole numbers")],
 )
 def test_a_picture_unlike_its_space_is_refused(seen, message):
     with pytest.raises(ValueError, match=message):
